@@ -1,0 +1,27 @@
+#include "cli/command.h"
+
+#include <stdio.h>
+
+#include "core/error.h"
+#include "core/text.h"
+
+int cli_fail(int status, const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    g_autofree char *message = g_strdup_vprintf(format, args);
+    va_end(args);
+
+    g_autofree char *printable = text_printable(message);
+    fprintf(stderr, "cinderbox: %s\n", printable);
+    return status;
+}
+
+int cli_report(const GError *error)
+{
+    gboolean ours = error->domain == CINDERBOX_ERROR &&
+                    (error->code == ERROR_FAILED || error->code == ERROR_BUSY);
+
+    return cli_fail(ours ? EXIT_UNAVAILABLE : EXIT_USAGE, "%s", error->message);
+}

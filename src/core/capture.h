@@ -1,0 +1,22 @@
+/* One output stream, kept in bounded memory: all of it, or its head and tail and its true size. */
+#pragma once
+
+#include "core/text.h"
+
+typedef struct {
+    GString *text; /* UTF-8, which may hold NULs */
+    guint64 bytes; /* the true size */
+    guint64 chars; /* the true length */
+    gboolean cut;  /* the middle is missing, and a marker line says how much */
+} Output;
+
+typedef struct Capture Capture;
+
+Capture *capture_new(gsize max_bytes);
+void capture_free(Capture *capture);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Capture, capture_free)
+
+void capture_add(Capture *capture, const char *bytes, gsize size);
+guint64 capture_size(const Capture *capture);
+/* Moves what was kept into `output`, whose `text` must exist, and starts afresh. */
+void capture_take(Capture *capture, Output *output);

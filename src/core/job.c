@@ -1,0 +1,244 @@
+#include "core/job.h"
+
+#include <math.h>
+
+#include "core/error.h"
+#include "core/path.h"
+#include "core/text.h"
+
+enum {
+    MAX_INPUT_FILES = 10000,
+    MAX_LIST_BYTES = 64 * 1024,
+};
+
+const char *const block_choice_names[] = { "auto", "first", "last", "all", NULL };
+
+static void input_file_free(void *data)
+{
+    InputFile *file = data;
+
+    g_free(file->path);
+    g_bytes_unref(file->data);
+    g_free(file);
+}
+
+Job *job_new(void)
+{
+    Job *job = g_atomic_rc_box_new0(Job);
+
+    job->run_id = text_random("", 12);
+    job->stdin_fd = -1;
+    job->files = g_ptr_array_new_with_free_func(input_file_free);
+    return job;
+}
+
+Job *job_new_code(const char *code)
+{
+    Job *job = job_new();
+
+    job->code = g_bytes_new(code, strlen(code));
+    return job;
+}
+
+Job *job_ref(Job *job)
+{
+    return g_atomic_rc_box_acquire(job);
+}
+
+static void job_clear(void *data)
+{
+    Job *job = data;
+
+    g_free(job->run_id);
+    json_decref(job->id);
+    g_bytes_unref(job->code);
+    g_bytes_unref(job->reply);
+    g_strfreev(job->command);
+    g_bytes_unref(job->setup);
+    g_bytes_unref(job->test);
+    g_bytes_unref(job->stdin_data);
+    g_ptr_array_unref(job->files);
+    g_strfreev(job->environment);
+    g_strfreev(job->packages);
+    g_strfreev(job->allowed_imports);
+}
+
+void job_unref(Job *job)
+{
+    if (job)
+        g_atomic_rc_box_release_full(job, job_clear);
+}
+
+gboolean job_add_file(Job *job, const char *name, GBytes *data, GError **error)
+{
+    char *path = path_normalize(name, error);
+
+    if (!path)
+        return FALSE;
+    g_ptr_array_add(job->files,
+                    g_memdup2(&(InputFile){ path, g_bytes_ref(data) }, sizeof(InputFile)));
+    return TRUE;
+}
+
+static gboolean read_files(Job *job, json_t *files, GError **error)
+{
+    const char *name;
+    json_t *text;
+
+    if (files && !json_is_null(files) && !json_is_object(files))
+        return error_set(error, ERROR_INVALID, "'files' must be an object of names to base64");
+    json_object_foreach (files, name, text) {
+        g_autoptr(GBytes) data =
+            json_is_string(text) ? base64_decode(json_string_value(text), json_string_length(text))
+                                 : NULL;
+
+        if (!data)
+            return error_set(error, ERROR_INVALID, "'files': '%s' must be a base64 string", name);
+        if (!job_add_file(job, name, data, error)) {
+            g_prefix_error(error, "'files': ");
+            return FALSE;
+        }
+    }
+    return TRUE;
+}
+
+static gboolean read_timeout(Job *job, const json_t *object, GError **error)
+{
+    double seconds = NAN;
+
+    if (!json_read_number(object, "timeout", &seconds, error))
+        return FALSE;
+    if (seconds <= 0)
+        return error_set(error, ERROR_INVALID, "'timeout' must be a positive number of seconds");
+    if (!isnan(seconds))
+        job->timeout_ms = CLAMP(seconds * 1000 + 0.5, 1, 1e15);
+    return TRUE;
+}
+
+static gboolean read_blocks(Job *job, const json_t *object, GError **error)
+{
+    const char *name = block_choice_names[BLOCKS_AUTO];
+
+    if (!json_read_string(object, "blocks", &name, error))
+        return FALSE;
+    for (job->blocks = 0; block_choice_names[job->blocks]; job->blocks++) {
+        if (g_str_equal(name, block_choice_names[job->blocks]))
+            return TRUE;
+    }
+    return error_set(error, ERROR_INVALID, "'blocks' must be auto, first, last or all");
+}
+
+Job *job_from_json(const json_t *object, GError **error)
+{
+    static const char *const fields[] = { "id",       "code",   "reply",           "setup",
+                                          "test",     "stdin",  "files",           "timeout",
+                                          "packages", "blocks", "allowed_imports", NULL };
+    g_autoptr(Job) job = job_new();
+
+    if (!json_check_fields(object, fields, error) ||
+        !json_read_bytes(object, "code", &job->code, error) ||
+        !json_read_bytes(object, "reply", &job->reply, error) ||
+        !json_read_bytes(object, "setup", &job->setup, error) ||
+        !json_read_bytes(object, "test", &job->test, error) ||
+        !json_read_bytes(object, "stdin", &job->stdin_data, error) ||
+        !json_read_strings(object, "allowed_imports", &job->allowed_imports, error) ||
+        !json_read_strings(object, "packages", &job->packages, error) ||
+        !read_timeout(job, object, error) || !read_blocks(job, object, error) ||
+        !read_files(job, json_object_get(object, "files"), error))
+        return NULL;
+    if (!job->code == !job->reply) {
+        error_set(error, ERROR_INVALID, "a job needs either 'code' or 'reply', and not both");
+        return NULL;
+    }
+    job->id = json_incref(json_object_get(object, "id"));
+    return g_steal_pointer(&job);
+}
+
+static json_t *bytes_to_json(GBytes *bytes)
+{
+    if (!bytes)
+        return NULL;
+    return json_text(g_bytes_get_data(bytes, NULL) ?: "", g_bytes_get_size(bytes));
+}
+
+static json_t *strings_to_json(GStrv strings)
+{
+    json_t *array = strings ? json_array() : NULL;
+
+    for (; strings && *strings; strings++)
+        json_array_append_new(array, json_text(*strings, -1));
+    return array;
+}
+
+json_t *job_to_json(const Job *job)
+{
+    json_t *files = job->files->len ? json_object() : NULL;
+
+    for (guint i = 0; i < job->files->len; i++) {
+        const InputFile *file = job->files->pdata[i];
+
+        json_object_set_new(files, file->path, json_base64(file->data));
+    }
+    return json_pack(
+        "{sO* so* so* so* so* so* so* so* so* so*}", "id", job->id, "code",
+        bytes_to_json(job->code), "reply", job->code ? NULL : bytes_to_json(job->reply), "setup",
+        bytes_to_json(job->setup), "test", bytes_to_json(job->test), "stdin",
+        bytes_to_json(job->stdin_data), "files", files, "timeout",
+        job->timeout_ms ? json_real(job->timeout_ms / 1000.0) : NULL, "allowed_imports",
+        strings_to_json(job->allowed_imports), "packages", strings_to_json(job->packages));
+}
+
+static gboolean check_size(const char *what, guint64 size, guint64 limit, const char *option,
+                           GError **error)
+{
+    if (size <= limit)
+        return TRUE;
+    g_autofree char *most = text_size(limit);
+    return error_set(error, ERROR_TOO_LARGE, "%s is %" G_GUINT64_FORMAT " bytes; the limit is %s%s",
+                     what, size, most, option);
+}
+
+static gboolean check_source(const char *what, GBytes *source, const Limits *limits, GError **error)
+{
+    return !source || check_size(what, g_bytes_get_size(source), limits->max_code_bytes,
+                                 " (--max-code)", error);
+}
+
+static gboolean check_list(const char *what, GStrv list, guint64 limit, GError **error)
+{
+    guint64 size = 0;
+
+    for (; list && *list; list++)
+        size += strlen(*list) + 1;
+    return check_size(what, size, limit, "", error);
+}
+
+gboolean job_check_limits(const Job *job, const Limits *limits, GError **error)
+{
+    guint64 input_bytes = 0;
+
+    if (job->timeout_ms > limits->max_timeout_ms)
+        return error_set(error, ERROR_TOO_LARGE,
+                         "'timeout' is %g s; the limit is %g s (--max-timeout)",
+                         job->timeout_ms / 1000.0, limits->max_timeout_ms / 1000.0);
+    if (job->files->len > MAX_INPUT_FILES)
+        return error_set(error, ERROR_TOO_LARGE, "'files' has %u entries; the limit is %d",
+                         job->files->len, MAX_INPUT_FILES);
+    for (guint i = 0; i < job->files->len; i++)
+        input_bytes += g_bytes_get_size(((InputFile *)job->files->pdata[i])->data);
+
+    return check_source("'code'", job->code, limits, error) &&
+           check_source("'reply'", job->reply, limits, error) &&
+           check_source("'setup'", job->setup, limits, error) &&
+           check_source("'test'", job->test, limits, error) &&
+           check_list("'command'", job->command, limits->max_code_bytes, error) &&
+           check_list("'allowed_imports'", job->allowed_imports, MAX_LIST_BYTES, error) &&
+           check_list("'packages'", job->packages, MAX_LIST_BYTES, error) &&
+           check_list("the environment", job->environment, MAX_LIST_BYTES, error) &&
+           check_size("'files'", input_bytes, limits->disk_bytes, " (--disk)", error);
+}
+
+gint64 job_timeout_ms(const Job *job, const Limits *limits)
+{
+    return job->timeout_ms ?: limits->timeout_ms;
+}

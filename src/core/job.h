@@ -1,0 +1,65 @@
+/* What to run: the same on every interface and for every back end. */
+#pragma once
+
+#include "core/json.h"
+#include "core/settings.h"
+
+/* Which of a reply's code blocks make the program. */
+typedef enum {
+    BLOCKS_AUTO,
+    BLOCKS_FIRST,
+    BLOCKS_LAST,
+    BLOCKS_ALL,
+} BlockChoice;
+
+extern const char *const block_choice_names[]; /* NULL-terminated */
+
+typedef struct {
+    char *path; /* normalized */
+    GBytes *data;
+} InputFile;
+
+/* Counted by reference; it owns its fields, any of which may be NULL. */
+typedef struct {
+    char *run_id; /* ours, for logs */
+    json_t *id;   /* the caller's, echoed in the Result */
+
+    /* Exactly one of these. Below the gate, a `reply` has been turned into `code`. */
+    GBytes *code;
+    GBytes *reply;
+    GStrv command; /* a program and its arguments, run in place of Python */
+
+    GBytes *setup;
+    GBytes *test;
+    GBytes *stdin_data;
+    int stdin_fd;      /* borrowed: read as the program's stdin while it runs; or -1 */
+    GPtrArray *files;  /* of InputFile; never NULL */
+    GStrv environment; /* extra NAME=value entries */
+    GStrv packages;
+    gint64 timeout_ms; /* 0 for the operator's default */
+
+    GStrv allowed_imports; /* NULL allows all, an empty list none */
+    BlockChoice blocks;
+    gboolean may_be_prose; /* the code had no fence: refuse it if it is only names or literals */
+    gboolean static_only;  /* check syntax and imports, and run nothing */
+    gboolean whole_files;  /* return the data of every file, however large */
+} Job;
+
+Job *job_new(void);
+/* A Job with a copy of `code`. */
+Job *job_new_code(const char *code);
+Job *job_ref(Job *job);
+void job_unref(Job *job);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Job, job_unref)
+
+/* Takes a reference to `data`. Fails with ERROR_INVALID for a name that path_normalize() refuses.
+ */
+gboolean job_add_file(Job *job, const char *name, GBytes *data, GError **error);
+
+/* Fails with ERROR_INVALID, naming the field. Unknown fields are refused. */
+Job *job_from_json(const json_t *object, GError **error);
+json_t *job_to_json(const Job *job);
+
+/* Fails with ERROR_TOO_LARGE, naming the limit and its option. The gate applies it to every Job. */
+gboolean job_check_limits(const Job *job, const Limits *limits, GError **error);
+gint64 job_timeout_ms(const Job *job, const Limits *limits);

@@ -1,0 +1,208 @@
+#include "core/json.h"
+
+#include <string.h>
+
+#include "core/error.h"
+#include "core/text.h"
+
+json_t *json_parse(const char *text, gsize size, GError **error)
+{
+    gsize mark = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    json_error_t why;
+    json_t *value =
+        json_loadb(size ? text + mark : "", size - mark, JSON_ALLOW_NUL | JSON_DECODE_ANY, &why);
+
+    if (!value) {
+        g_autofree char *reason = text_new(why.text, -1);
+
+        error_set(error, ERROR_INVALID, "invalid JSON at byte %d: %s", why.position, reason);
+    }
+    return value;
+}
+
+/* jansson's own dump decodes every character, which makes it several times slower on output. */
+static void append_string(GString *out, const char *text, gsize size)
+{
+    gsize start = 0;
+
+    g_string_append_c(out, '"');
+    for (gsize i = 0; i < size; i++) {
+        guchar c = text[i];
+
+        if (c >= ' ' && c != '"' && c != '\\')
+            continue;
+        g_string_append_len(out, text + start, i - start);
+        start = i + 1;
+        g_string_append_c(out, '\\');
+        if (c >= ' ')
+            g_string_append_c(out, c);
+        else if (c == '\n' || c == '\t' || c == '\r')
+            g_string_append_c(out, c == '\n' ? 'n' : c == '\t' ? 't' : 'r');
+        else
+            g_string_append_printf(out, "u%04x", c);
+    }
+    g_string_append_len(out, text + start, size - start);
+    g_string_append_c(out, '"');
+}
+
+static int append_chunk(const char *chunk, size_t size, void *out)
+{
+    g_string_append_len(out, chunk, size);
+    return 0;
+}
+
+static void append_separator(GString *out)
+{
+    if (out->str[out->len - 1] != '[' && out->str[out->len - 1] != '{')
+        g_string_append_c(out, ',');
+}
+
+void json_append(GString *out, const json_t *value)
+{
+    const char *key;
+    json_t *member;
+    size_t index;
+
+    if (json_is_string(value)) {
+        append_string(out, json_string_value(value), json_string_length(value));
+    } else if (json_is_array(value)) {
+        g_string_append_c(out, '[');
+        json_array_foreach (value, index, member) {
+            append_separator(out);
+            json_append(out, member);
+        }
+        g_string_append_c(out, ']');
+    } else if (json_is_object(value)) {
+        g_string_append_c(out, '{');
+        json_object_foreach ((json_t *)value, key, member) {
+            append_separator(out);
+            append_string(out, key, strlen(key));
+            g_string_append_c(out, ':');
+            json_append(out, member);
+        }
+        g_string_append_c(out, '}');
+    } else {
+        json_dump_callback(value, append_chunk, out, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+    }
+}
+
+json_t *json_text(const char *bytes, gssize size)
+{
+    if (!bytes)
+        return json_null();
+    gsize length = size < 0 ? strlen(bytes) : (gsize)size;
+    if (g_utf8_validate_len(bytes, length, NULL))
+        return json_stringn_nocheck(bytes, length);
+
+    g_autoptr(GString) text = g_string_sized_new(length);
+    text_append(text, bytes, length);
+    return json_stringn_nocheck(text->str, text->len);
+}
+
+json_t *json_base64(GBytes *data)
+{
+    g_autofree char *text = g_base64_encode(g_bytes_get_data(data, NULL), g_bytes_get_size(data));
+
+    return json_string_nocheck(text);
+}
+
+static json_t *field_get(const json_t *object, const char *field)
+{
+    json_t *value = json_object_get(object, field);
+
+    return json_is_null(value) ? NULL : value;
+}
+
+static gboolean is_c_string(const json_t *value)
+{
+    return json_is_string(value) && strlen(json_string_value(value)) == json_string_length(value);
+}
+
+static gboolean wrong_type(const char *field, const char *type, GError **error)
+{
+    return error_set(error, ERROR_INVALID, "'%s' must be %s", field, type);
+}
+
+gboolean json_read_string(const json_t *object, const char *field, const char **value,
+                          GError **error)
+{
+    json_t *found = field_get(object, field);
+
+    if (found && !is_c_string(found))
+        return wrong_type(field, json_is_string(found) ? "free of NULs" : "a string", error);
+    if (found)
+        *value = json_string_value(found);
+    return TRUE;
+}
+
+gboolean json_read_bytes(const json_t *object, const char *field, GBytes **value, GError **error)
+{
+    json_t *found = field_get(object, field);
+
+    if (found && !json_is_string(found))
+        return wrong_type(field, "a string", error);
+    if (found)
+        *value = g_bytes_new(json_string_value(found), json_string_length(found));
+    return TRUE;
+}
+
+gboolean json_read_strings(const json_t *object, const char *field, GStrv *value, GError **error)
+{
+    json_t *found = field_get(object, field), *item;
+    size_t index;
+
+    if (!found)
+        return TRUE;
+    if (!json_is_array(found))
+        return wrong_type(field, "an array of strings", error);
+
+    g_auto(GStrv) strings = g_new0(char *, json_array_size(found) + 1);
+    json_array_foreach (found, index, item) {
+        if (!is_c_string(item))
+            return wrong_type(field, "an array of strings", error);
+        strings[index] = g_strdup(json_string_value(item));
+    }
+    *value = g_steal_pointer(&strings);
+    return TRUE;
+}
+
+gboolean json_read_number(const json_t *object, const char *field, double *value, GError **error)
+{
+    json_t *found = field_get(object, field);
+
+    if (found && !json_is_number(found))
+        return wrong_type(field, "a number", error);
+    if (found)
+        *value = json_number_value(found);
+    return TRUE;
+}
+
+gboolean json_read_boolean(const json_t *object, const char *field, gboolean *value, GError **error)
+{
+    json_t *found = field_get(object, field);
+
+    if (found && !json_is_boolean(found))
+        return wrong_type(field, "true or false", error);
+    if (found)
+        *value = json_is_true(found);
+    return TRUE;
+}
+
+gboolean json_check_fields(const json_t *object, const char *const *known, GError **error)
+{
+    const char *field;
+    json_t *value;
+
+    if (!json_is_object(object))
+        return error_set(error, ERROR_INVALID, "expected a JSON object");
+    json_object_foreach ((json_t *)object, field, value) {
+        if (!g_strv_contains(known, field)) {
+            g_autofree char *list = g_strjoinv(", ", (char **)known);
+            g_autofree char *name = text_new(field, strnlen(field, 100));
+
+            return error_set(error, ERROR_INVALID, "unknown field '%s'; the fields are %s", name,
+                             list);
+        }
+    }
+    return TRUE;
+}

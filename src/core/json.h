@@ -1,0 +1,31 @@
+/* jansson, with scope ownership, a fast serialiser and field readers whose errors name the field.
+ */
+#pragma once
+
+#include <glib.h>
+#include <jansson.h>
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
+
+/* Any JSON value, after an optional byte-order mark. Fails with ERROR_INVALID. */
+json_t *json_parse(const char *text, gsize size, GError **error);
+/* Appends `value` on one line. */
+void json_append(GString *out, const json_t *value);
+
+/* A string from any bytes, repaired by text_append(); JSON null for NULL. */
+json_t *json_text(const char *bytes, gssize size);
+json_t *json_base64(GBytes *data);
+
+/*
+ * Each leaves `*value` alone if the field is absent or null, and fails with ERROR_INVALID if it has
+ * another type. A string is borrowed from the object and may not hold a NUL; the rest are new.
+ */
+gboolean json_read_string(const json_t *object, const char *field, const char **value,
+                          GError **error);
+gboolean json_read_bytes(const json_t *object, const char *field, GBytes **value, GError **error);
+gboolean json_read_strings(const json_t *object, const char *field, GStrv *value, GError **error);
+gboolean json_read_number(const json_t *object, const char *field, double *value, GError **error);
+gboolean json_read_boolean(const json_t *object, const char *field, gboolean *value,
+                           GError **error);
+/* Fails unless `object` is an object whose every field is in the NULL-terminated `known`. */
+gboolean json_check_fields(const json_t *object, const char *const *known, GError **error);

@@ -1,0 +1,110 @@
+#include "core/lines.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/loop.h"
+
+enum {
+    CHUNK_BYTES = 64 * 1024,
+};
+
+struct LineReader {
+    int fd;
+    gsize max_bytes;
+    LineHandler handler;
+    Watch *watch;
+    Timer *resume;
+    gboolean paused;
+    gboolean ended;
+
+    char chunk[CHUNK_BYTES];
+    gsize next, filled;
+    GString *line;
+    gsize line_size;
+};
+
+static void emit_line(LineReader *reader)
+{
+    gsize size = reader->line_size;
+
+    reader->line_size = 0;
+    reader->handler.line(size > reader->max_bytes ? NULL : reader->line->str, size,
+                         reader->handler.data);
+    g_string_truncate(reader->line, 0);
+}
+
+static void consume_chunk(void *data)
+{
+    LineReader *reader = data;
+
+    while (!reader->paused && reader->next < reader->filled) {
+        const char *start = reader->chunk + reader->next;
+        const char *newline = memchr(start, '\n', reader->filled - reader->next);
+        gsize size = newline ? (gsize)(newline - start) : reader->filled - reader->next;
+
+        reader->next += size + (newline != NULL);
+        reader->line_size += size;
+        if (reader->line_size <= reader->max_bytes)
+            g_string_append_len(reader->line, start, size);
+        if (newline)
+            emit_line(reader);
+    }
+    watch_set_events(reader->watch, reader->paused || reader->ended ? 0 : EPOLLIN);
+}
+
+static void on_readable(guint32 events, void *data)
+{
+    LineReader *reader = data;
+    ssize_t size = read(reader->fd, reader->chunk, sizeof reader->chunk);
+    int errnum = size < 0 ? errno : 0;
+
+    if (errnum == EINTR || errnum == EAGAIN)
+        return;
+    if (size > 0) {
+        reader->next = 0;
+        reader->filled = size;
+        consume_chunk(reader);
+    } else if (reader->line_size && !errnum) {
+        emit_line(reader);
+    } else {
+        reader->ended = TRUE;
+        watch_set_events(reader->watch, 0);
+        reader->handler.end(errnum, reader->handler.data);
+    }
+}
+
+LineReader *line_reader_new(int fd, gsize max_bytes, const LineHandler *handler)
+{
+    LineReader *reader = g_new0(LineReader, 1);
+
+    reader->fd = fd;
+    reader->max_bytes = max_bytes;
+    reader->handler = *handler;
+    reader->line = g_string_new(NULL);
+    reader->watch = watch_new(fd, EPOLLIN, on_readable, reader);
+    reader->resume = timer_new(consume_chunk, reader);
+    return reader;
+}
+
+void line_reader_set_paused(LineReader *reader, gboolean paused)
+{
+    if (paused == reader->paused)
+        return;
+    reader->paused = paused;
+    if (paused)
+        watch_set_events(reader->watch, 0);
+    else
+        timer_start(reader->resume, 0);
+}
+
+void line_reader_free(LineReader *reader)
+{
+    if (!reader)
+        return;
+    watch_free(reader->watch);
+    timer_free(reader->resume);
+    g_string_free(reader->line, TRUE);
+    g_free(reader);
+}

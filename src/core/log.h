@@ -1,0 +1,18 @@
+/* One event a line on stderr. Control characters are escaped, so users' text stays on its line. */
+#pragma once
+
+#include <glib.h>
+
+typedef enum {
+    LOG_DEBUG,
+    LOG_INFO,
+    LOG_WARNING,
+    LOG_ERROR,
+} LogLevel;
+
+void log_configure(LogLevel threshold, gboolean as_json);
+gboolean log_enabled(LogLevel level);
+
+/* `run_id` may be NULL. `event` is a fixed name such as "sandbox_created". Never pass a secret. */
+void log_event(LogLevel level, const char *run_id, const char *event, const char *format, ...)
+    G_GNUC_PRINTF(4, 5);

@@ -1,0 +1,15 @@
+sources += files(
+  'capture.c',
+  'dynlib.c',
+  'error.c',
+  'job.c',
+  'json.c',
+  'lines.c',
+  'log.c',
+  'loop.c',
+  'path.c',
+  'result.c',
+  'run.c',
+  'text.c',
+  'writer.c',
+)

@@ -1,0 +1,26 @@
+/* A Job in progress, as its caller sees it, whoever carries it out. */
+#pragma once
+
+#include "core/job.h"
+#include "core/result.h"
+
+/* Callbacks come from the loop, never from inside the call that started the run. */
+typedef struct {
+    /* Optional. Raw bytes as they arrive, which may end inside a character: see TextDecoder. */
+    void (*output)(Stream stream, const char *bytes, gsize size, void *data);
+    /* Called once unless the run is cancelled. It owns the Result; the Run is gone. */
+    void (*done)(Result *result, void *data);
+    void *data;
+} Observer;
+
+/* An implementation puts this first in its own struct. */
+typedef struct Run Run;
+struct Run {
+    void (*cancel)(Run *run);
+};
+
+/* Stops the program and cleans up in the background. No callback follows. Accepts NULL. */
+void run_cancel(Run *run);
+
+/* A run whose outcome is known already: takes `result`, and delivers it from the loop. */
+Run *run_new_finished(Result *result, const Observer *observer);

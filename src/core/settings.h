@@ -1,0 +1,53 @@
+/* What the operator chose. The command line fills it once; everything below only reads it. */
+#pragma once
+
+#include <glib.h>
+
+#define MIB (G_GINT64_CONSTANT(1) << 20)
+
+typedef struct {
+    gint64 timeout_ms;     /* of a Job that names none */
+    gint64 max_timeout_ms; /* the most that a Job may ask for */
+    gint64 memory_bytes;
+    gint64 processes; /* and threads */
+    gint64 disk_bytes;
+    gint64 max_output_bytes; /* kept per stream */
+    gint64 max_code_bytes;
+    gint64 max_body_bytes; /* one JSON document */
+    gint64 max_upload_bytes;
+    gint64 jobs;  /* runs at once; 0 means by the usable cores */
+    gint64 queue; /* runs waiting */
+} Limits;
+
+/* A run is stopped when a stream reaches this many times `max_output_bytes`. */
+#define OUTPUT_STOP_FACTOR 64
+
+typedef enum {
+    ISOLATION_AUTO,
+    ISOLATION_NAMESPACES,
+    ISOLATION_LANDLOCK,
+} Isolation;
+
+typedef enum {
+    CGROUP_AUTO,
+    CGROUP_OFF,
+    CGROUP_REQUIRED,
+} CgroupUse;
+
+/* How the process will be used, which decides what is worth preparing ahead. */
+typedef enum {
+    WORKLOAD_ONCE,    /* a few runs: start fast, prepare nothing */
+    WORKLOAD_BATCH,   /* as many runs a second as possible */
+    WORKLOAD_SERVICE, /* each run as soon as possible */
+} Workload;
+
+typedef struct {
+    Limits limits;
+    const char *python; /* NULL for the default */
+    GStrv backends;     /* NULL for the local one */
+    GStrv preload;      /* modules for every warm template, or NULL */
+    Isolation isolation;
+    CgroupUse cgroup;
+    gint64 template_age_ms;
+    Workload workload;
+} Settings;

@@ -1,0 +1,19 @@
+/*
+ * Writes to a blocking descriptor, such as stdout, in order and without ever blocking the loop: a
+ * reader that stalls must not stop us from enforcing limits.
+ */
+#pragma once
+
+#include "core/loop.h"
+
+typedef struct Writer Writer;
+
+/* Borrows `fd`. `progress`, if given, is called when a backlog has shrunk or writing has failed. */
+Writer *writer_new(int fd, Callback progress, void *data);
+void writer_write(Writer *writer, const char *bytes, gsize size);
+/* Bytes accepted and not yet written. */
+gsize writer_backlog(const Writer *writer);
+/* The errno of the first failure, after which everything is dropped; or 0. */
+int writer_error(const Writer *writer);
+/* Runs the loop until all is written, frees the writer and returns writer_error(). */
+int writer_close(Writer *writer);

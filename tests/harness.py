@@ -1,0 +1,63 @@
+"""Drives the real binary: the one in $TEST_BINARY, else the one installed beside this Python."""
+
+import base64
+import gzip
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+BINARY = os.environ.get("TEST_BINARY") or str(Path(sys.executable).with_name("cinderbox"))
+PYTHON = os.environ.get("TEST_PYTHON", sys.executable)
+DATA = Path(path) if (path := os.environ.get("CINDERBOX_TEST_DATA")) else None
+
+
+def environment(**extra):
+    return {**os.environ, "CINDERBOX_PYTHON": PYTHON, **extra}
+
+
+def cinderbox(*args, stdin=b"", env=None, timeout=120, **popen):
+    """Runs a command to its end, in a process group of its own. Output is bytes."""
+    return subprocess.run(
+        [BINARY, *map(str, args)],
+        input=stdin.encode() if isinstance(stdin, str) else stdin,
+        capture_output=True,
+        env=environment(**(env or {})),
+        timeout=timeout,
+        start_new_session=True,
+        **popen,
+    )
+
+
+def batch(jobs, *options, **keywords):
+    """The Results of a list of Jobs."""
+    lines = "".join(json.dumps(job) + "\n" for job in jobs)
+    done = cinderbox("batch", *options, stdin=lines, **keywords)
+    assert done.returncode == 0, done.stderr.decode()
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def run(code, *options, **fields):
+    """The Result of one program."""
+    return batch([{"code": code, **fields}], *options)[0]
+
+
+def b64(data):
+    return base64.b64encode(data.encode() if isinstance(data, str) else data).decode()
+
+
+def read_corpus(path):
+    with gzip.open(path, "rt") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def wait_until(condition, seconds=20):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return value

@@ -1,0 +1,8 @@
+unit_tests = [
+  'text',
+]
+
+foreach name : unit_tests
+  program = executable('test_' + name, 'test_' + name + '.c', dependencies: supervisor)
+  test(name, program, protocol: 'tap', env: ['G_SLICE=always-malloc'], timeout: 120)
+endforeach
