@@ -1,0 +1,15 @@
+/* Finds the program in a model's reply. Pure, linear in the reply, and safe on any thread. */
+#pragma once
+
+#include "core/job.h"
+
+typedef struct {
+    GBytes *code;
+    gboolean may_be_prose; /* nothing marked it as code */
+    json_t *report;        /* the Result's `extraction` */
+} Extraction;
+
+/* Fails with a sentence for the model that wrote the reply. */
+Extraction *extraction_new(GBytes *reply, BlockChoice choice, GError **error);
+void extraction_free(Extraction *extraction);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Extraction, extraction_free)
