@@ -1,2 +1,4 @@
 sources += files(
+  'backend.c',
+  'chain.c',
 )
