@@ -1,7 +1,5 @@
 #include "core/job.h"
 
-#include <math.h>
-
 #include "core/error.h"
 #include "core/path.h"
 #include "core/text.h"
@@ -102,19 +100,6 @@ static gboolean read_files(Job *job, json_t *files, GError **error)
     return TRUE;
 }
 
-static gboolean read_timeout(Job *job, const json_t *object, GError **error)
-{
-    double seconds = NAN;
-
-    if (!json_read_number(object, "timeout", &seconds, error))
-        return FALSE;
-    if (seconds <= 0)
-        return error_set(error, ERROR_INVALID, "'timeout' must be a positive number of seconds");
-    if (!isnan(seconds))
-        job->timeout_ms = CLAMP(seconds * 1000 + 0.5, 1, 1e15);
-    return TRUE;
-}
-
 static gboolean read_blocks(Job *job, const json_t *object, GError **error)
 {
     const char *name = block_choice_names[BLOCKS_AUTO];
@@ -130,9 +115,10 @@ static gboolean read_blocks(Job *job, const json_t *object, GError **error)
 
 Job *job_from_json(const json_t *object, GError **error)
 {
-    static const char *const fields[] = { "id",       "code",   "reply",           "setup",
-                                          "test",     "stdin",  "files",           "timeout",
-                                          "packages", "blocks", "allowed_imports", NULL };
+    static const char *const fields[] = { "id",          "code",   "reply",           "setup",
+                                          "test",        "stdin",  "files",           "timeout",
+                                          "packages",    "blocks", "allowed_imports", "environment",
+                                          "whole_files", NULL };
     g_autoptr(Job) job = job_new();
 
     if (!json_check_fields(object, fields, error) ||
@@ -143,7 +129,10 @@ Job *job_from_json(const json_t *object, GError **error)
         !json_read_bytes(object, "stdin", &job->stdin_data, error) ||
         !json_read_strings(object, "allowed_imports", &job->allowed_imports, error) ||
         !json_read_strings(object, "packages", &job->packages, error) ||
-        !read_timeout(job, object, error) || !read_blocks(job, object, error) ||
+        !json_read_environment(object, "environment", &job->environment, error) ||
+        !json_read_boolean(object, "whole_files", &job->whole_files, error) ||
+        !json_read_seconds(object, "timeout", &job->timeout_ms, error) ||
+        !read_blocks(job, object, error) ||
         !read_files(job, json_object_get(object, "files"), error))
         return NULL;
     if (!job->code == !job->reply) {
@@ -161,15 +150,6 @@ static json_t *bytes_to_json(GBytes *bytes)
     return json_text(g_bytes_get_data(bytes, NULL) ?: "", g_bytes_get_size(bytes));
 }
 
-static json_t *strings_to_json(GStrv strings)
-{
-    json_t *array = strings ? json_array() : NULL;
-
-    for (; strings && *strings; strings++)
-        json_array_append_new(array, json_text(*strings, -1));
-    return array;
-}
-
 json_t *job_to_json(const Job *job)
 {
     json_t *files = job->files->len ? json_object() : NULL;
@@ -180,12 +160,13 @@ json_t *job_to_json(const Job *job)
         json_object_set_new(files, file->path, json_base64(file->data));
     }
     return json_pack(
-        "{sO* so* so* so* so* so* so* so* so* so*}", "id", job->id, "code",
+        "{sO* so* so* so* so* so* so* so* so* so* so* so*}", "id", job->id, "code",
         bytes_to_json(job->code), "reply", job->code ? NULL : bytes_to_json(job->reply), "setup",
         bytes_to_json(job->setup), "test", bytes_to_json(job->test), "stdin",
         bytes_to_json(job->stdin_data), "files", files, "timeout",
         job->timeout_ms ? json_real(job->timeout_ms / 1000.0) : NULL, "allowed_imports",
-        strings_to_json(job->allowed_imports), "packages", strings_to_json(job->packages));
+        json_strings(job->allowed_imports), "packages", json_strings(job->packages), "environment",
+        json_environment(job->environment), "whole_files", job->whole_files ? json_true() : NULL);
 }
 
 static gboolean check_size(const char *what, guint64 size, guint64 limit, const char *option,

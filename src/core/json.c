@@ -86,6 +86,19 @@ void json_append(GString *out, const json_t *value)
     }
 }
 
+gsize json_weight(const json_t *value)
+{
+    gsize weight = 32 + json_string_length(value), index;
+    const char *key;
+    json_t *member;
+
+    json_array_foreach (value, index, member)
+        weight += json_weight(member);
+    json_object_foreach ((json_t *)value, key, member)
+        weight += json_weight(member);
+    return weight;
+}
+
 json_t *json_text(const char *bytes, gssize size)
 {
     if (!bytes)
@@ -104,6 +117,28 @@ json_t *json_base64(GBytes *data)
     g_autofree char *text = g_base64_encode(g_bytes_get_data(data, NULL), g_bytes_get_size(data));
 
     return json_string_nocheck(text);
+}
+
+json_t *json_strings(GStrv strings)
+{
+    json_t *array = strings ? json_array() : NULL;
+
+    for (; strings && *strings; strings++)
+        json_array_append_new(array, json_text(*strings, -1));
+    return array;
+}
+
+json_t *json_environment(GStrv entries)
+{
+    json_t *object = entries ? json_object() : NULL;
+
+    for (; entries && *entries; entries++) {
+        const char *equals = strchrnul(*entries, '=');
+        g_autofree char *name = text_new(*entries, equals - *entries);
+
+        json_object_set_new(object, name, json_text(*equals ? equals + 1 : "", -1));
+    }
+    return object;
 }
 
 static json_t *field_get(const json_t *object, const char *field)
@@ -163,6 +198,39 @@ gboolean json_read_strings(const json_t *object, const char *field, GStrv *value
         strings[index] = g_strdup(json_string_value(item));
     }
     *value = g_steal_pointer(&strings);
+    return TRUE;
+}
+
+gboolean json_read_environment(const json_t *object, const char *field, GStrv *value,
+                               GError **error)
+{
+    json_t *found = field_get(object, field), *text;
+    const char *name;
+    gsize count = 0;
+
+    if (!found)
+        return TRUE;
+    if (!json_is_object(found))
+        return wrong_type(field, "an object of names to strings", error);
+
+    g_auto(GStrv) entries = g_new0(char *, json_object_size(found) + 1);
+    json_object_foreach (found, name, text) {
+        if (!*name || strchr(name, '=') || !is_c_string(text))
+            return wrong_type(field, "an object of names, without '=', to strings", error);
+        entries[count++] = g_strconcat(name, "=", json_string_value(text), NULL);
+    }
+    *value = g_steal_pointer(&entries);
+    return TRUE;
+}
+
+gboolean json_read_seconds(const json_t *object, const char *field, gint64 *ms, GError **error)
+{
+    json_t *found = field_get(object, field);
+
+    if (found && json_number_value(found) <= 0)
+        return wrong_type(field, "a positive number of seconds", error);
+    if (found)
+        *ms = CLAMP(json_number_value(found) * 1000 + 0.5, 1, 1e15);
     return TRUE;
 }
 

@@ -11,10 +11,15 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 json_t *json_parse(const char *text, gsize size, GError **error);
 /* Appends `value` on one line. */
 void json_append(GString *out, const json_t *value);
+/* Roughly the work of appending it, in bytes, for loop_offload_if_large(). Accepts NULL. */
+gsize json_weight(const json_t *value);
 
 /* A string from any bytes, repaired by text_append(); JSON null for NULL. */
 json_t *json_text(const char *bytes, gssize size);
 json_t *json_base64(GBytes *data);
+/* What json_read_strings() and json_read_environment() read. Each is NULL for NULL. */
+json_t *json_strings(GStrv strings);
+json_t *json_environment(GStrv entries);
 
 /*
  * Each leaves `*value` alone if the field is absent or null, and fails with ERROR_INVALID if it has
@@ -24,6 +29,11 @@ gboolean json_read_string(const json_t *object, const char *field, const char **
                           GError **error);
 gboolean json_read_bytes(const json_t *object, const char *field, GBytes **value, GError **error);
 gboolean json_read_strings(const json_t *object, const char *field, GStrv *value, GError **error);
+/* An object of strings, as NAME=value entries. */
+gboolean json_read_environment(const json_t *object, const char *field, GStrv *value,
+                               GError **error);
+/* A positive number of seconds, as milliseconds. */
+gboolean json_read_seconds(const json_t *object, const char *field, gint64 *ms, GError **error);
 gboolean json_read_number(const json_t *object, const char *field, double *value, GError **error);
 gboolean json_read_boolean(const json_t *object, const char *field, gboolean *value,
                            GError **error);
