@@ -3,4 +3,5 @@ sources += files(
   'check.c',
   'extract.c',
   'gate.c',
+  'registry.c',
 )
