@@ -10,6 +10,7 @@ sources = []
 subdir('core')
 subdir('backend')
 subdir('gate')
+subdir('api')
 
 supervisor = declare_dependency(
   link_with: static_library('supervisor', sources, dependencies: libraries),

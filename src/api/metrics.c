@@ -1,0 +1,259 @@
+#include "api/metrics.h"
+
+static const double bucket_seconds[] = { 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1,
+                                         0.25,   0.5,   1,      2.5,   5,    10,    60,   600 };
+
+typedef struct {
+    const char *dialect;
+    guint status;
+    guint64 count;
+} RequestCount;
+
+static struct {
+    GArray *requests; /* of RequestCount */
+    guint64 runs[N_STATUSES];
+    guint64 busy;
+    guint64 cancelled;
+    guint64 buckets[G_N_ELEMENTS(bucket_seconds) + 1];
+    double seconds;
+    double cpu_seconds;
+} totals;
+
+void metrics_count_request(const char *dialect, guint status)
+{
+    if (!totals.requests)
+        totals.requests = g_array_new(FALSE, FALSE, sizeof(RequestCount));
+    for (guint i = 0; i < totals.requests->len; i++) {
+        RequestCount *row = &g_array_index(totals.requests, RequestCount, i);
+
+        if (row->dialect == dialect && row->status == status) {
+            row->count++;
+            return;
+        }
+    }
+    g_array_append_vals(totals.requests, &(RequestCount){ dialect, status, 1 }, 1);
+}
+
+static void count_result(const Result *result, double seconds)
+{
+    gsize bucket = 0;
+
+    if (result->refusal == REFUSAL_BUSY) {
+        totals.busy++;
+        return;
+    }
+    while (bucket < G_N_ELEMENTS(bucket_seconds) && seconds > bucket_seconds[bucket])
+        bucket++;
+    totals.buckets[bucket]++;
+    totals.runs[result->status]++;
+    totals.seconds += seconds;
+    totals.cpu_seconds += result->cpu_ms / 1000;
+}
+
+typedef struct {
+    Run run;
+    Run *inner;
+    Observer observer;
+    gint64 started_us;
+} CountedRun;
+
+static void counted_run_cancel(Run *run)
+{
+    g_autofree CountedRun *self = (CountedRun *)run;
+
+    totals.cancelled++;
+    run_cancel(self->inner);
+}
+
+static void counted_run_output(Stream stream, const char *bytes, gsize size, void *data)
+{
+    const CountedRun *self = data;
+
+    self->observer.output(stream, bytes, size, self->observer.data);
+}
+
+static void counted_run_done(Result *result, void *data)
+{
+    g_autofree CountedRun *self = data;
+
+    count_result(result, (g_get_monotonic_time() - self->started_us) / 1e6);
+    self->observer.done(result, self->observer.data);
+}
+
+static Run *counted_run_new(Backend *backend, Session *session, Job *job, const Observer *observer)
+{
+    CountedRun *self = g_new(CountedRun, 1);
+    Observer counter = { observer->output ? counted_run_output : NULL, counted_run_done, self };
+
+    *self = (CountedRun){ { counted_run_cancel }, NULL, *observer, g_get_monotonic_time() };
+    self->inner =
+        session ? session_run(session, job, &counter) : backend_run(backend, job, &counter);
+    return &self->run;
+}
+
+typedef struct {
+    Session session;
+    Session *inner;
+} CountedSession;
+
+static Session *inner_session(Session *session)
+{
+    return ((CountedSession *)session)->inner;
+}
+
+static Run *run_in_session(Session *session, Job *job, const Observer *observer)
+{
+    return counted_run_new(NULL, inner_session(session), job, observer);
+}
+
+static void write_file(Session *session, const char *path, int fd, DoneFunc callback, void *data)
+{
+    session_write_file(inner_session(session), path, fd, callback, data);
+}
+
+static void read_file(Session *session, const char *path, ReadFunc callback, void *data)
+{
+    session_read_file(inner_session(session), path, callback, data);
+}
+
+static void list_files(Session *session, ListFunc callback, void *data)
+{
+    session_list_files(inner_session(session), callback, data);
+}
+
+static void delete_file(Session *session, const char *path, DoneFunc callback, void *data)
+{
+    session_delete_file(inner_session(session), path, callback, data);
+}
+
+static void close_session(Session *session)
+{
+    session_close(inner_session(session));
+    g_free(session);
+}
+
+typedef struct {
+    Backend backend;
+    Backend *inner;
+} CountedBackend;
+
+Backend *metrics_unwrap(Backend *backend)
+{
+    return ((CountedBackend *)backend)->inner;
+}
+
+static Run *run_in_backend(Backend *backend, Job *job, const Observer *observer)
+{
+    return counted_run_new(metrics_unwrap(backend), NULL, job, observer);
+}
+
+static Session *open_session(Backend *backend, const SessionSpec *spec, GError **error)
+{
+    static const SessionClass class = { run_in_session, write_file,  read_file,
+                                        list_files,     delete_file, close_session };
+    CountedSession self = { { &class },
+                            backend_open_session(metrics_unwrap(backend), spec, error) };
+
+    return self.inner ? g_memdup2(&self, sizeof self) : NULL;
+}
+
+static void describe(Backend *backend, DescribeFunc callback, void *data)
+{
+    backend_describe(metrics_unwrap(backend), callback, data);
+}
+
+static void add_stats(Backend *backend, BackendStats *stats)
+{
+    backend_add_stats(metrics_unwrap(backend), stats);
+}
+
+static void close_backend(Backend *backend)
+{
+    backend_close(metrics_unwrap(backend));
+    g_free(backend);
+}
+
+Backend *metrics_wrap(Backend *backend)
+{
+    static const BackendClass class = { run_in_backend, open_session, describe, add_stats,
+                                        close_backend };
+
+    return g_memdup2(&(CountedBackend){ { &class }, backend }, sizeof(CountedBackend));
+}
+
+static void begin_family(GString *out, const char *name, const char *help)
+{
+    const char *type = g_str_has_suffix(name, "_total")     ? "counter"
+                       : g_str_has_suffix(name, "_seconds") ? "histogram"
+                                                            : "gauge";
+
+    g_string_append_printf(out, "# HELP cinderbox_%s %s\n# TYPE cinderbox_%s %s\n", name, help,
+                           name, type);
+}
+
+static void render_labelled(GString *out)
+{
+    begin_family(out, "http_requests_total", "Requests by status; 499 if the client left.");
+    for (guint i = 0; totals.requests && i < totals.requests->len; i++) {
+        const RequestCount *row = &g_array_index(totals.requests, RequestCount, i);
+
+        g_string_append_printf(
+            out,
+            "cinderbox_http_requests_total{dialect=\"%s\",code=\"%u\"} %" G_GUINT64_FORMAT "\n",
+            row->dialect, row->status, row->count);
+    }
+    begin_family(out, "runs_total", "Runs, cells and commands that ended, by status.");
+    for (Status status = 0; status < N_STATUSES; status++)
+        g_string_append_printf(out, "cinderbox_runs_total{status=\"%s\"} %" G_GUINT64_FORMAT "\n",
+                               status_names[status], totals.runs[status]);
+}
+
+static void render_durations(GString *out)
+{
+    guint64 count = 0;
+
+    begin_family(out, "run_duration_seconds", "From a Job to its Result, the queue included.");
+    for (gsize i = 0; i < G_N_ELEMENTS(totals.buckets); i++) {
+        g_autofree char *bound =
+            i < G_N_ELEMENTS(bucket_seconds) ? g_strdup_printf("%g", bucket_seconds[i]) : NULL;
+
+        count += totals.buckets[i];
+        g_string_append_printf(
+            out, "cinderbox_run_duration_seconds_bucket{le=\"%s\"} %" G_GUINT64_FORMAT "\n",
+            bound ?: "+Inf", count);
+    }
+    g_string_append_printf(out,
+                           "cinderbox_run_duration_seconds_sum %.6f\n"
+                           "cinderbox_run_duration_seconds_count %" G_GUINT64_FORMAT "\n",
+                           totals.seconds, count);
+}
+
+GBytes *metrics_render(const Service *service)
+{
+    GString *out = g_string_new(NULL);
+    BackendStats stats = { 0 };
+
+    backend_add_stats(service->backend, &stats);
+    const struct {
+        const char *name, *help;
+        double value;
+    } plain[] = {
+        { "runs_refused_total", "Runs turned away by a full queue.", totals.busy },
+        { "runs_cancelled_total", "Runs stopped because their caller left.", totals.cancelled },
+        { "run_cpu_seconds_total", "Processor time that programs used.", totals.cpu_seconds },
+        { "runs_running", "Runs in a sandbox now.", stats.running },
+        { "runs_waiting", "Runs in the queue.", stats.waiting },
+        { "sandboxes_ready", "Sandboxes prepared ahead of demand.", stats.ready },
+        { "templates", "Warm interpreters.", stats.templates },
+        { "templates_lost_total", "Warm interpreters that died or hung.", stats.templates_lost },
+        { "sessions", "Open sessions.", registry_count(service->sessions) },
+    };
+
+    render_labelled(out);
+    render_durations(out);
+    for (gsize i = 0; i < G_N_ELEMENTS(plain); i++) {
+        begin_family(out, plain[i].name, plain[i].help);
+        g_string_append_printf(out, "cinderbox_%s %.15g\n", plain[i].name, plain[i].value);
+    }
+    return g_string_free_to_bytes(out);
+}

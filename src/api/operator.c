@@ -1,0 +1,28 @@
+/* The routes that are about the server itself. */
+#include "api/health.h"
+#include "api/metrics.h"
+
+static void health(Request *request)
+{
+    health_answer(request->state, request);
+}
+
+static void metrics(Request *request)
+{
+    request_reply_bytes(request, 200, "text/plain; version=0.0.4; charset=utf-8",
+                        metrics_render(request->service));
+}
+
+static gboolean operator_open(const Service *service, void **state, GError **error)
+{
+    *state = health_new(service);
+    return TRUE;
+}
+
+static const Route routes[] = {
+    { "GET", "/health", health, .needs_no_token = TRUE },
+    { "GET", "/metrics", metrics },
+    { NULL },
+};
+
+const Dialect operator_dialect = { "operator", routes, operator_open, (GDestroyNotify)health_free };

@@ -1,0 +1,170 @@
+#include <grp.h>
+#include <pwd.h>
+#include <signal.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "api/metrics.h"
+#include "api/server.h"
+#include "cli/command.h"
+#include "core/error.h"
+#include "core/log.h"
+#include "gate/gate.h"
+
+enum {
+    TOKEN_DIGITS = 48,
+};
+
+#define FIELD(name) G_STRUCT_OFFSET(ServeOptions, name)
+
+static const Option serve_options[] = {
+    { "listen", OPTION_STRING, FIELD(listen), "ADDRESS", "127.0.0.1:8080",
+      "HOST:PORT, where port 0 is any free one, or unix:PATH" },
+    { "allow-host", OPTION_NAMES, FIELD(allowed_hosts), "NAMES", NULL,
+      "names that clients reach this server by; '*' stands for any text" },
+    { "allow-origin", OPTION_NAMES, FIELD(allowed_origins), "ORIGINS", NULL,
+      "values of the Origin header to accept" },
+    { "no-auth", OPTION_FLAG, FIELD(no_auth), NULL, NULL,
+      "let anybody who can connect run code, without CINDERBOX_TOKEN" },
+    { "tls-cert", OPTION_STRING, FIELD(tls_cert), "FILE", NULL,
+      "serve HTTPS with this PEM certificate chain" },
+    { "tls-key", OPTION_STRING, FIELD(tls_key), "FILE", NULL, "and this PEM key" },
+    { "user", OPTION_STRING, FIELD(user), "NAME", "nobody", "who to become if started as root" },
+    { "max-sessions", OPTION_COUNT, FIELD(max_sessions), "N", "256", "sessions open at once" },
+    { "idle", OPTION_SECONDS, FIELD(idle_ms), "SECONDS", "20m",
+      "end a session that is unused for this long" },
+    { "max-connections", OPTION_COUNT, FIELD(max_connections), "N", "2048",
+      "clients connected at once" },
+    { "client-timeout", OPTION_SECONDS, FIELD(client_timeout_ms), "SECONDS", "75",
+      "drop a client that is idle or stalls for this long" },
+    { "drain", OPTION_SECONDS, FIELD(drain_ms), "SECONDS", "25",
+      "how long requests in progress may go on after SIGTERM" },
+    { "exit-with-stdin", OPTION_FLAG, FIELD(exit_with_stdin), NULL, NULL,
+      "exit at once when stdin closes, as it does when the parent dies" },
+    { NULL },
+};
+
+typedef struct {
+    Server *server;
+    gint64 drain_ms;
+    Timer *deadline;
+    gboolean stopped;
+} Lifetime;
+
+static void stop(void *lifetime)
+{
+    ((Lifetime *)lifetime)->stopped = TRUE;
+}
+
+static void on_signal(int signo, void *data)
+{
+    Lifetime *lifetime = data;
+
+    if (lifetime->stopped || timer_is_running(lifetime->deadline)) {
+        stop(lifetime);
+        return;
+    }
+    timer_start(lifetime->deadline, lifetime->drain_ms);
+    server_drain(lifetime->server, stop, lifetime);
+}
+
+static void on_stdin(guint32 events, void *lifetime)
+{
+    char ignored[512];
+
+    if (read(STDIN_FILENO, ignored, sizeof ignored) <= 0)
+        stop(lifetime);
+}
+
+static void serve_until_stopped(Server *server, const ServeOptions *options)
+{
+    static Lifetime lifetime; /* signals still arrive while the back end closes */
+    Watch *parent =
+        options->exit_with_stdin ? watch_new(STDIN_FILENO, EPOLLIN, on_stdin, &lifetime) : NULL;
+
+    lifetime = (Lifetime){ server, options->drain_ms, timer_new(stop, &lifetime) };
+    loop_on_signal(SIGTERM, on_signal, &lifetime);
+    loop_on_signal(SIGINT, on_signal, &lifetime);
+    /* Only now may the parent learn that we are listening, and send a signal. */
+    fflush(stdout);
+    loop_run_until(&lifetime.stopped);
+    watch_free(parent);
+    timer_free(lifetime.deadline);
+}
+
+static gboolean give_up_root(const char *name, GError **error)
+{
+    if (geteuid() != 0)
+        return TRUE;
+    const struct passwd *user = getpwnam(name);
+
+    if (!user)
+        return error_set(error, ERROR_INVALID, "there is no user '%s' to become (--user)", name);
+    if (user->pw_uid != 0 &&
+        (setgroups(0, NULL) < 0 || setgid(user->pw_gid) < 0 || setuid(user->pw_uid) < 0))
+        return error_from_errno(error, errno, "cannot give up root for '%s' (--user)", name);
+    return TRUE;
+}
+
+/* A secret that was read from a file usually ends in a newline, which no header could carry. */
+static char *token_from_environment(void)
+{
+    g_autofree char *token = g_strdup(g_getenv("CINDERBOX_TOKEN") ?: "");
+
+    return *g_strstrip(token) ? g_steal_pointer(&token) : NULL;
+}
+
+static void announce(const Listener *listener, const ServeOptions *options, const char *new_token)
+{
+    const char *scheme = listener->socket_path ? "" : options->tls_cert ? "https://" : "http://";
+
+    if (!listener->is_local && options->no_auth)
+        log_event(LOG_WARNING, NULL, "open_to_all", "anybody who can reach %s may run code",
+                  listener->address);
+    printf("listening on %s%s\n", scheme, listener->address);
+    if (new_token)
+        printf("token: %s\n", new_token);
+}
+
+static int serve_main(const Settings *settings, const void *data, char **operands)
+{
+    const ServeOptions *options = data;
+    g_autoptr(GError) error = NULL;
+    g_autofree char *given_token = token_from_environment();
+    g_autofree char *new_token =
+        given_token || options->no_auth ? NULL : text_random("", TOKEN_DIGITS);
+    g_autoptr(Listener) owned_listener = listener_new(options->listen, &error);
+    const Listener *listener = owned_listener;
+    Backend *gate = listener ? gate_open(settings, &error) : NULL;
+
+    if (!gate)
+        return cli_report(error);
+
+    g_autoptr(Backend) backend = metrics_wrap(gate);
+    g_autoptr(Registry) sessions =
+        registry_new(backend, MIN(options->max_sessions, G_MAXINT), options->idle_ms);
+    const Service service = { settings, options, backend, sessions };
+    const char *token = options->no_auth ? NULL : given_token ?: new_token;
+    g_autoptr(Server) server =
+        server_new(&service, g_steal_pointer(&owned_listener), token, &error);
+
+    if (!server || !give_up_root(options->user, &error))
+        return cli_report(error);
+    announce(listener, options, new_token);
+    serve_until_stopped(server, options);
+    return EXIT_SUCCESS;
+}
+
+const Command serve_command = {
+    .name = "serve",
+    .summary = "Run programs and sessions for HTTP and MCP clients",
+    .examples = "CINDERBOX_TOKEN=$(openssl rand -hex 24) cinderbox serve\n"
+                "cinderbox serve --listen unix:/run/cinderbox.sock --log-json\n"
+                "cinderbox serve --listen 0.0.0.0:8443 --allow-host box.internal \\\n"
+                "    --tls-cert cert.pem --tls-key key.pem",
+    .options = serve_options,
+    .options_size = sizeof(ServeOptions),
+    .fallbacks = (const char *const[]){ "log-level=info", NULL },
+    .workload = WORKLOAD_SERVICE,
+    .main = serve_main,
+};
