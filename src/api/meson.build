@@ -22,6 +22,10 @@ sources += files(
 sources += files(
   'dialects.c',
   'health.c',
+  'mcp/catalogue.c',
+  'mcp/conversation.c',
+  'mcp/tools.c',
+  'mcp/transport.c',
   'native.c',
   'native_run.c',
   'operator.c',

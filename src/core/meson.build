@@ -10,6 +10,7 @@ sources += files(
   'path.c',
   'result.c',
   'run.c',
+  'summary.c',
   'text.c',
   'writer.c',
 )

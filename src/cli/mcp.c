@@ -1,0 +1,189 @@
+/* MCP's stdio transport: a message a line. */
+#include <signal.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "api/mcp/conversation.h"
+#include "cli/command.h"
+#include "core/error.h"
+#include "core/lines.h"
+#include "core/path.h"
+#include "core/writer.h"
+#include "gate/gate.h"
+
+enum {
+    MAX_UNANSWERED = 256,
+};
+
+typedef struct {
+    GStrv files;
+    const char *out;
+} McpOptions;
+
+static const Option mcp_options[] = {
+    { "file", OPTION_LIST, G_STRUCT_OFFSET(McpOptions, files), "PATH", NULL,
+      "give the model a copy of this file; repeatable" },
+    { "out", OPTION_STRING, G_STRUCT_OFFSET(McpOptions, out), "DIR", NULL,
+      "save the files and charts that it makes here" },
+    { NULL },
+};
+
+typedef struct {
+    Conversation *conversation;
+    const Limits *limits;
+    LineReader *input;
+    Writer *output;
+    Watch *reader_gone;
+    guint unanswered;
+    gboolean input_ended;
+    gboolean done;
+} Client;
+
+static void update(void *data)
+{
+    Client *client = data;
+
+    line_reader_set_paused(client->input, client->unanswered >= MAX_UNANSWERED ||
+                                              writer_backlog(client->output) >
+                                                  (gsize)client->limits->max_body_bytes);
+    client->done |= writer_error(client->output) || (client->input_ended && !client->unanswered);
+}
+
+static void respond(json_t *response, void *data)
+{
+    Client *client = data;
+
+    if (response) {
+        g_autoptr(GString) line = g_string_new(NULL);
+
+        json_append(line, response);
+        json_decref(response);
+        g_string_append_c(line, '\n');
+        writer_write(client->output, line->str, line->len);
+    }
+    client->unanswered--;
+    update(client);
+}
+
+static void on_line(const char *text, gsize size, void *data)
+{
+    Client *client = data;
+    g_autoptr(GError) error = NULL;
+
+    if (text && strspn(text, " \t\r") == size)
+        return;
+    g_autoptr(json_t) message = text ? json_parse(text, size, &error) : NULL;
+
+    client->unanswered++;
+    update(client);
+    if (message)
+        conversation_receive(client->conversation, message, respond, client);
+    else if (text)
+        respond(mcp_error(NULL, RPC_PARSE_ERROR, "%s", error->message), client);
+    else
+        respond(mcp_error(NULL, RPC_INVALID_REQUEST, "the message is past --max-body"), client);
+}
+
+/* What was asked is still answered, for as long as somebody is there to read it. */
+static void on_end(int errnum, void *data)
+{
+    ((Client *)data)->input_ended = TRUE;
+    update(data);
+}
+
+static void on_stdout(guint32 events, void *data)
+{
+    Client *client = data;
+
+    client->done |= (events & (EPOLLERR | EPOLLHUP)) != 0;
+    watch_set_events(client->reader_gone, 0);
+}
+
+static void on_signal(int signo, void *client)
+{
+    ((Client *)client)->done = TRUE;
+}
+
+static void converse(const McpHost *host)
+{
+    static Client client; /* signals still arrive while the back end closes */
+
+    client = (Client){
+        conversation_new(host, TIE_PROCESS),
+        host->limits,
+        line_reader_new(STDIN_FILENO, host->limits->max_body_bytes,
+                        &(LineHandler){ on_line, on_end, &client }),
+        writer_new(STDOUT_FILENO, update, &client),
+        /* A watch must ask for some event to be told of a hang-up. */
+        watch_new(STDOUT_FILENO, EPOLLPRI, on_stdout, &client),
+    };
+    loop_on_signal(SIGTERM, on_signal, &client);
+    loop_on_signal(SIGINT, on_signal, &client);
+    loop_run_until(&client.done);
+    conversation_close(client.conversation);
+    line_reader_free(client.input);
+    watch_free(client.reader_gone);
+    writer_close(client.output);
+}
+
+/* A desktop client shows a server that fails to start; a later failure only the model would see. */
+static gboolean check_files(GStrv paths, const Limits *limits, GError **error)
+{
+    g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    gint64 total = 0;
+
+    for (char **path = paths; path && *path; path++) {
+        g_autofree char *base = g_path_get_basename(*path);
+        struct stat info;
+
+        if (stat(*path, &info) < 0 || access(*path, R_OK) < 0)
+            return error_set(error, ERROR_INVALID, "cannot read '%s': %s", *path,
+                             g_strerror(errno));
+        if (!S_ISREG(info.st_mode))
+            return error_set(error, ERROR_INVALID, "--file takes a file, and '%s' is not one",
+                             *path);
+        char *name = path_normalize(base, error);
+        if (!name)
+            return FALSE;
+        if (!g_hash_table_add(names, name))
+            return error_set(error, ERROR_INVALID, "two files are named '%s'", base);
+        total += info.st_size;
+    }
+    return total <= limits->disk_bytes ||
+           error_set(error, ERROR_TOO_LARGE, "the files do not fit in the sandbox (--disk)");
+}
+
+static gboolean prepare_folder(const char *folder, GError **error)
+{
+    return !folder || (g_mkdir_with_parents(folder, 0777) == 0 && access(folder, W_OK) == 0) ||
+           error_set(error, ERROR_INVALID, "cannot save in '%s': %s", folder, g_strerror(errno));
+}
+
+static int mcp_main(const Settings *settings, const void *data, char **operands)
+{
+    const McpOptions *options = data;
+    g_autoptr(GError) error = NULL;
+    g_autofree char *out = options->out ? g_canonicalize_filename(options->out, NULL) : NULL;
+
+    if (!check_files(options->files, &settings->limits, &error) || !prepare_folder(out, &error))
+        return cli_report(error);
+    g_autoptr(Backend) gate = gate_open(settings, &error);
+    if (!gate)
+        return cli_report(error);
+
+    g_autoptr(Registry) sessions = registry_new(gate, 1, IDLE_FOREVER);
+    converse(&(McpHost){ gate, sessions, &settings->limits, options->files, out });
+    return EXIT_SUCCESS;
+}
+
+const Command mcp_command = {
+    .name = "mcp",
+    .summary = "Be an MCP server on stdin and stdout",
+    .examples = "cinderbox mcp\n"
+                "cinderbox mcp --file ~/sales.csv --out ~/results",
+    .options = mcp_options,
+    .options_size = sizeof(McpOptions),
+    .fallbacks = (const char *const[]){ "log-level=info", NULL },
+    .workload = WORKLOAD_ONCE,
+    .main = mcp_main,
+};

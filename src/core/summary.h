@@ -1,0 +1,13 @@
+/* A Result as text for a language model to read. */
+#pragma once
+
+#include "core/result.h"
+
+/*
+ * Appends the output, the value, what went wrong and the files that were made, in about
+ * `max_bytes`: long parts lose their middle. Images are left to the caller. Appends nothing for a
+ * silent success.
+ */
+void summary_append(GString *out, const Result *result, gsize max_bytes);
+/* Appends UTF-8 `text` as lines, or, past `max_bytes`, its head and tail around a marker. */
+void summary_append_clipped(GString *out, const char *text, gsize size, gsize max_bytes);
