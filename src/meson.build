@@ -3,6 +3,8 @@ libraries = [
   dependency('glib-2.0', version: '>=2.72', include_type: 'system'),
   dependency('jansson', version: '>=2.13'),
   dependency('threads'),
+  # Headers only: see core/dynlib.h.
+  dependency('libcurl', version: '>=7.81').partial_dependency(compile_args: true),
 ]
 sources = []
 
