@@ -60,6 +60,8 @@ void exchange_on_connection(void *closure, struct MHD_Connection *handle, void *
     Connection *connection = *context;
 
     if (code == MHD_CONNECTION_NOTIFY_CLOSED) {
+        /* At its limit the daemon stops accepting, and starts again only on its next run. */
+        server_wake(closure);
         timer_free(connection->timer);
         g_free(connection);
         return;

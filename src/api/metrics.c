@@ -53,7 +53,8 @@ static void count_result(const Result *result, double seconds)
 typedef struct {
     Run run;
     Run *inner;
-    Observer observer;
+    Observer observer; /* the caller's */
+    Observer counter;  /* ours, of `inner` */
     gint64 started_us;
 } CountedRun;
 
@@ -80,15 +81,17 @@ static void counted_run_done(Result *result, void *data)
     self->observer.done(result, self->observer.data);
 }
 
-static Run *counted_run_new(Backend *backend, Session *session, Job *job, const Observer *observer)
+static CountedRun *counted_run_new(const Observer *observer)
 {
     CountedRun *self = g_new(CountedRun, 1);
-    Observer counter = { observer->output ? counted_run_output : NULL, counted_run_done, self };
 
-    *self = (CountedRun){ { counted_run_cancel }, NULL, *observer, g_get_monotonic_time() };
-    self->inner =
-        session ? session_run(session, job, &counter) : backend_run(backend, job, &counter);
-    return &self->run;
+    *self = (CountedRun){
+        .run = { counted_run_cancel },
+        .observer = *observer,
+        .counter = { observer->output ? counted_run_output : NULL, counted_run_done, self },
+        .started_us = g_get_monotonic_time(),
+    };
+    return self;
 }
 
 typedef struct {
@@ -103,7 +106,10 @@ static Session *inner_session(Session *session)
 
 static Run *run_in_session(Session *session, Job *job, const Observer *observer)
 {
-    return counted_run_new(NULL, inner_session(session), job, observer);
+    CountedRun *self = counted_run_new(observer);
+
+    self->inner = session_run(inner_session(session), job, &self->counter);
+    return &self->run;
 }
 
 static void write_file(Session *session, const char *path, int fd, DoneFunc callback, void *data)
@@ -144,7 +150,10 @@ Backend *metrics_unwrap(Backend *backend)
 
 static Run *run_in_backend(Backend *backend, Job *job, const Observer *observer)
 {
-    return counted_run_new(metrics_unwrap(backend), NULL, job, observer);
+    CountedRun *self = counted_run_new(observer);
+
+    self->inner = backend_run(metrics_unwrap(backend), job, &self->counter);
+    return &self->run;
 }
 
 static Session *open_session(Backend *backend, const SessionSpec *spec, GError **error)

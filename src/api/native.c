@@ -132,11 +132,18 @@ static void describe(Request *request)
     backend_describe(request->service->backend, on_described, request);
 }
 
+static double epoch_seconds(gint64 us)
+{
+    gint64 ms = us / 1000;
+
+    return ms / 1e3;
+}
+
 static json_t *entry_to_json(const Entry *entry)
 {
-    return json_pack("{ss sf sf sf}", "id", entry->id, "created_at", entry->created_us / 1000 / 1e3,
-                     "last_used_at", entry->used_us / 1000 / 1e3, "idle_timeout",
-                     entry->idle_ms / 1e3);
+    return json_pack("{ss sf sf sf}", "id", entry->id, "created_at",
+                     epoch_seconds(entry->created_us), "last_used_at",
+                     epoch_seconds(entry->used_us), "idle_timeout", entry->idle_ms / 1e3);
 }
 
 static void open_session(Request *request)
@@ -233,7 +240,7 @@ static json_t *file_to_json(const OutputFile *file)
     return json_pack("{ss ss sI ss* sf}", "path", file->path, "type",
                      file->is_directory ? "directory" : "file", "size", (json_int_t)file->size,
                      "mime_type", file->is_directory ? NULL : path_mime_type(file->path),
-                     "modified_at", file->modified_us / 1000 / 1e3);
+                     "modified_at", epoch_seconds(file->modified_us));
 }
 
 static void on_listed(GPtrArray *files, const GError *error, void *request)

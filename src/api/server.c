@@ -132,8 +132,7 @@ Server *server_new(const Service *service, Listener *listener, const char *token
 
 void server_drain(Server *server, Callback drained, void *data)
 {
-    auto_fd int listening = mhd.MHD_quiesce_daemon(server->daemon);
-
+    close(mhd.MHD_quiesce_daemon(server->daemon));
     log_event(LOG_INFO, NULL, "draining", "%u requests are in progress", server->attached.length);
     server->draining = TRUE;
     server->drained = drained;

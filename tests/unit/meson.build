@@ -1,5 +1,6 @@
 unit_tests = [
   'events',
+  'http',
   'text',
 ]
 
