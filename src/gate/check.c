@@ -1,6 +1,7 @@
 #include "gate/check.h"
 
 #include "core/error.h"
+#include "gate/extract.h"
 
 const char *const requirement_names[N_REQUIREMENTS] = {
     "code_extraction",        "syntax_valid",      "import_restrictions",
@@ -73,8 +74,10 @@ static gboolean judge_extraction(Verdict *verdict, const Job *job)
 {
     if (!verdict->code || verdict->result->refusal == REFUSAL_EXTRACTION)
         return fail(verdict, REQUIREMENT_EXTRACTION);
-    return decide(verdict, REQUIREMENT_EXTRACTION, TRUE, "%s",
-                  job->reply ? "found code in the reply" : "the code was given as such");
+
+    g_autofree char *summary = job->reply ? extraction_summarize(verdict->result->extraction)
+                                          : g_strdup("the code was given as such");
+    return decide(verdict, REQUIREMENT_EXTRACTION, TRUE, "%s", summary);
 }
 
 static gboolean judge_syntax(Verdict *verdict)

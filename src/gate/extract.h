@@ -13,3 +13,6 @@ typedef struct {
 Extraction *extraction_new(GBytes *reply, BlockChoice choice, GError **error);
 void extraction_free(Extraction *extraction);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Extraction, extraction_free)
+
+/* A `report` as one line for a person. */
+char *extraction_summarize(const json_t *report);

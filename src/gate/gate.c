@@ -1,10 +1,9 @@
 #include "gate/gate.h"
 
+#include "backend/chain.h"
 #include "core/log.h"
 #include "core/loop.h"
 #include "gate/extract.h"
-
-Backend *chain_open(const Settings *settings, GError **error);
 
 enum {
     PREVIEW_CHARS = 100,
