@@ -8,8 +8,20 @@ libraries = [
 ]
 sources = []
 
+# For core/embed.h: the assembler's search path, and a header that changes when its inputs do.
+add_project_arguments('-Wa,-I' + meson.current_source_dir(), '-Wa,-I' + meson.current_build_dir(), language: 'c')
+stamp = {
+  'command': ['sh', '-c', 'printf "// "; cat "$@" | cksum', 'sh', '@INPUT@'],
+  'capture': true,
+}
+# What runs inside the sandbox, where no sanitizer's runtime can.
+confined = {'include_directories': includes, 'override_options': ['b_sanitize=none']}
+
 # Each directory may include those above it in this list, and never one below.
 subdir('core')
+subdir('guest')
+subdir('launcher')
+subdir('sandbox')
 subdir('backend')
 subdir('gate')
 subdir('api')

@@ -1,8 +1,10 @@
 #include "cli/command.h"
 
+#include <signal.h>
 #include <stdio.h>
 
 #include "core/error.h"
+#include "core/loop.h"
 #include "core/text.h"
 
 int cli_fail(int status, const char *format, ...)
@@ -24,4 +26,15 @@ int cli_report(const GError *error)
                     (error->code == ERROR_FAILED || error->code == ERROR_BUSY);
 
     return cli_fail(ours ? EXIT_UNAVAILABLE : EXIT_USAGE, "%s", error->message);
+}
+
+void cli_on_stop_signals(void (*callback)(int signo, void *data), void *data)
+{
+    struct sigaction hang_up;
+
+    loop_on_signal(SIGINT, callback, data);
+    loop_on_signal(SIGTERM, callback, data);
+    /* Unless nohup has asked otherwise. */
+    if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN)
+        loop_on_signal(SIGHUP, callback, data);
 }

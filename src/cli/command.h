@@ -51,3 +51,5 @@ typedef struct {
 int cli_fail(int status, const char *format, ...) G_GNUC_PRINTF(2, 3);
 /* The same for an error: wrong input exits with EXIT_USAGE, the rest with EXIT_UNAVAILABLE. */
 int cli_report(const GError *error);
+/* Delivers Ctrl-C, a termination and a hang-up through the loop. */
+void cli_on_stop_signals(void (*callback)(int signo, void *data), void *data);

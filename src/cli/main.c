@@ -7,8 +7,11 @@
 #include "cli/options.h"
 
 extern const Command run_command;
+extern const Command batch_command;
 
 static const Command *const commands[] = {
+    &run_command,
+    &batch_command,
     NULL,
 };
 

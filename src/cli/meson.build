@@ -1,8 +1,12 @@
 cli_sources = files(
+  'batch.c',
   'command.c',
+  'files.c',
   'help.c',
   'main.c',
   'options.c',
+  'run.c',
+  'tally.c',
 )
 
 cinderbox = executable('cinderbox', cli_sources, dependencies: supervisor, install: true)

@@ -42,6 +42,7 @@ typedef struct {
     BlockChoice blocks;
     gboolean may_be_prose; /* the code had no fence: refuse it if it is only names or literals */
     gboolean static_only;  /* check syntax and imports, and run nothing */
+    gboolean is_cell;      /* with `static_only`: check it as a session's cell */
     gboolean whole_files;  /* return the data of every file, however large */
 } Job;
 

@@ -1,3 +1,7 @@
+# These need only libc, and the launcher and the guest have them too.
+libc_sources = files('beneath.c', 'message.c')
+
+sources += libc_sources
 sources += files(
   'capture.c',
   'dynlib.c',
@@ -10,6 +14,7 @@ sources += files(
   'path.c',
   'result.c',
   'run.c',
+  'save.c',
   'summary.c',
   'text.c',
   'writer.c',

@@ -1,11 +1,8 @@
 #include "core/path.h"
 
-#include <fcntl.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "core/error.h"
-#include "core/fd.h"
 #include "core/text.h"
 
 static char *refuse(const char *name, const char *why, GError **error)
@@ -45,43 +42,6 @@ char *path_normalize(const char *name, GError **error)
     if (!path->len)
         return refuse(name, "is empty", error);
     return g_string_free(g_steal_pointer(&path), FALSE);
-}
-
-int path_open_parent(int dir_fd, const char *path, gboolean create, const char **leaf)
-{
-    auto_fd int parent = fcntl(dir_fd, F_DUPFD_CLOEXEC, 0);
-
-    for (const char *slash; parent >= 0 && (slash = strchr(path, '/')); path = slash + 1) {
-        g_autofree char *name = g_strndup(path, slash - path);
-        auto_fd int above = fd_steal(&parent);
-
-        if (create && mkdirat(above, name, 0777) < 0 && errno != EEXIST)
-            return -1;
-        parent = openat(above, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    }
-    *leaf = path;
-    return fd_steal(&parent);
-}
-
-int path_open_beneath(int dir_fd, const char *path, int flags)
-{
-    auto_fd int parent = -1;
-    struct stat info;
-
-    if (strchr(path, '/')) {
-        dir_fd = parent = path_open_parent(dir_fd, path, flags & O_CREAT, &path);
-        if (parent < 0)
-            return -1;
-    }
-    /* O_NONBLOCK, because opening a FIFO would otherwise wait for its other end. */
-    auto_fd int fd = openat(dir_fd, path, flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0666);
-    if (fd < 0 || fstat(fd, &info) < 0)
-        return -1;
-    if (!S_ISREG(info.st_mode)) {
-        errno = S_ISDIR(info.st_mode) ? EISDIR : ENOENT;
-        return -1;
-    }
-    return fd_steal(&fd);
 }
 
 const char *path_mime_type(const char *path)

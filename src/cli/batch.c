@@ -1,0 +1,216 @@
+#include <fcntl.h>
+#include <signal.h>
+
+#include "cli/command.h"
+#include "cli/tally.h"
+#include "core/error.h"
+#include "core/fd.h"
+#include "core/lines.h"
+#include "core/writer.h"
+#include "gate/gate.h"
+#include "sandbox/host.h"
+
+enum {
+    /* How far later Jobs may get ahead of a slow one, and of the reader of our output. */
+    MAX_HELD_LINES = 16384,
+    MAX_HELD_BYTES = 64 * MIB,
+    SUBMITTED_PER_JOB = 8,
+};
+
+typedef struct {
+    Backend *gate;
+    const Limits *limits;
+    LineReader *reader;
+    Writer *writer;
+    Tally *tally;
+    guint64 line_number;
+    GQueue slots; /* in the order of the input */
+    guint submitted, max_submitted;
+    gsize held_bytes;
+    gboolean input_ended, over;
+    int status;
+} Batch;
+
+/* One line, until its answer has been written. */
+typedef struct {
+    Batch *batch;
+    Run *run;
+    gsize bytes;
+    GString *answer;
+} Slot;
+
+static void slot_free(void *data)
+{
+    Slot *slot = data;
+
+    run_cancel(slot->run);
+    if (slot->answer)
+        g_string_free(slot->answer, TRUE);
+    slot->batch->held_bytes -= slot->bytes;
+    g_free(slot);
+}
+
+static void stop(Batch *self, int status)
+{
+    g_queue_clear_full(&self->slots, slot_free);
+    line_reader_set_paused(self->reader, TRUE);
+    self->status = status;
+    self->over = TRUE;
+}
+
+static void on_signal(int signo, void *data)
+{
+    Batch *self = data;
+
+    if (self->over)
+        _exit(128 + signo);
+    stop(self, 128 + signo);
+}
+
+static void advance(void *data)
+{
+    Batch *self = data;
+    int errnum = writer_error(self->writer);
+
+    if (self->over)
+        return;
+    if (errnum) {
+        stop(self, errnum == EPIPE ? 128 + SIGPIPE : EXIT_UNAVAILABLE);
+        return;
+    }
+    for (Slot *slot; (slot = g_queue_peek_head(&self->slots)) && slot->answer;) {
+        writer_write(self->writer, slot->answer->str, slot->answer->len);
+        slot_free(g_queue_pop_head(&self->slots));
+    }
+    line_reader_set_paused(self->reader,
+                           self->submitted >= self->max_submitted ||
+                               self->slots.length >= MAX_HELD_LINES ||
+                               self->held_bytes + writer_backlog(self->writer) >= MAX_HELD_BYTES);
+    self->over = self->input_ended && !self->slots.length;
+}
+
+static void on_done(Result *result, void *data)
+{
+    g_autoptr(Result) owned = result;
+    g_autoptr(json_t) object = result_to_json(result);
+    Slot *slot = data;
+    Batch *self = slot->batch;
+
+    slot->run = NULL;
+    slot->answer = g_string_sized_new(511);
+    json_append(slot->answer, object);
+    g_string_append_c(slot->answer, '\n');
+    self->held_bytes += slot->answer->len - slot->bytes;
+    slot->bytes = slot->answer->len;
+    self->submitted--;
+    tally_add(self->tally, result);
+    advance(self);
+}
+
+static json_t *parse_line(const Batch *self, const char *text, gsize size, GError **error)
+{
+    if (!text) {
+        g_autofree char *most = text_size(self->limits->max_body_bytes);
+
+        error_set(error, ERROR_TOO_LARGE, "it is longer than %s (--max-body)", most);
+        return NULL;
+    }
+    if (memchr(text, '\0', size)) {
+        error_set(error, ERROR_INVALID,
+                  "it has NUL bytes; the input must be UTF-8, not UTF-16 or compressed");
+        return NULL;
+    }
+    return json_parse(text, size, error);
+}
+
+static Run *submit(Batch *self, const char *text, gsize size, const Observer *observer)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(json_t) object = parse_line(self, text, size, &error);
+    g_autoptr(Job) job = object ? job_from_json(object, &error) : NULL;
+
+    if (job)
+        return backend_run(self->gate, job, observer);
+    Result *result = result_new_refused(REFUSAL_JOB, "Line %" G_GUINT64_FORMAT ": %s.",
+                                        self->line_number, error->message);
+
+    result->id = json_incref(json_object_get(object, "id"));
+    return run_new_finished(result, observer);
+}
+
+static gboolean is_blank(const char *text, gsize size)
+{
+    gsize mark = g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0;
+
+    return mark + strspn(text + mark, " \t\r") == size;
+}
+
+static void on_line(const char *text, gsize size, void *data)
+{
+    Batch *self = data;
+
+    self->line_number++;
+    if (text && is_blank(text, size))
+        return;
+    Slot *slot = g_memdup2(&(Slot){ self, .bytes = text ? size : 0 }, sizeof(Slot));
+
+    g_queue_push_tail(&self->slots, slot);
+    self->held_bytes += slot->bytes;
+    self->submitted++;
+    slot->run = submit(self, text, size, &(Observer){ .done = on_done, .data = slot });
+    advance(self);
+}
+
+static void on_end(int errnum, void *data)
+{
+    Batch *self = data;
+
+    if (errnum)
+        self->status = cli_fail(EXIT_USAGE, "cannot read the input: %s", g_strerror(errnum));
+    self->input_ended = TRUE;
+    advance(self);
+}
+
+static int batch_main(const Settings *settings, const void *options, char **operands)
+{
+    const Limits *limits = &settings->limits;
+    const char *path = operands[0] ?: "-";
+    auto_fd int fd = g_str_equal(path, "-") ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    g_autoptr(GError) error = NULL;
+    static Batch self;
+
+    if (fd < 0)
+        return cli_fail(EXIT_USAGE, "cannot read '%s': %s", path, g_strerror(errno));
+    self.gate = gate_open(settings, &error);
+    if (!self.gate)
+        return cli_report(error);
+    self.limits = limits;
+    self.max_submitted = MIN(SUBMITTED_PER_JOB * (limits->jobs ?: host_cores()), limits->queue);
+    self.reader =
+        line_reader_new(fd, limits->max_body_bytes, &(LineHandler){ on_line, on_end, &self });
+    self.writer = writer_new(STDOUT_FILENO, advance, &self);
+    self.tally = tally_new();
+    cli_on_stop_signals(on_signal, &self);
+    loop_run_until(&self.over);
+
+    line_reader_free(self.reader);
+    backend_close(self.gate);
+    int errnum = writer_close(self.writer);
+    gboolean any_ran = tally_close(self.tally);
+
+    if (errnum && errnum != EPIPE)
+        return cli_fail(EXIT_UNAVAILABLE, "cannot write the results: %s", g_strerror(errnum));
+    return self.status ?: any_ran ? EXIT_SUCCESS : EXIT_UNAVAILABLE;
+}
+
+const Command batch_command = {
+    .name = "batch",
+    .operands = "[FILE | -]",
+    .max_operands = 1,
+    .summary = "Run JSON Lines of Jobs, and print their Results in the same order",
+    .examples =
+        "cinderbox batch jobs.jsonl > results.jsonl\n"
+        "echo '{\"id\": 1, \"code\": \"x = 2\", \"test\": \"assert x == 2\"}' | cinderbox batch",
+    .workload = WORKLOAD_BATCH,
+    .main = batch_main,
+};

@@ -1,0 +1,153 @@
+#include "cli/files.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "cli/command.h"
+#include "core/error.h"
+#include "core/fd.h"
+#include "core/save.h"
+
+enum {
+    MAX_NAMED = 8,
+};
+
+static GBytes *too_large(const char *path, gint64 max_bytes, const char *option, GError **error)
+{
+    g_autofree char *most = text_size(max_bytes);
+
+    error_set(error, ERROR_TOO_LARGE, "'%s' is larger than %s (%s)", path, most, option);
+    return NULL;
+}
+
+GBytes *cli_read(const char *path, gint64 max_bytes, const char *option, GError **error)
+{
+    auto_fd int fd = g_str_equal(path, "-") ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
+    struct stat info;
+
+    if (fd >= 0 && fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && info.st_size > max_bytes)
+        return too_large(path, max_bytes, option, error);
+    /* Mapping spares a large file one of its two copies. */
+    g_autoptr(GMappedFile) mapped = fd >= 0 && S_ISREG(info.st_mode) && info.st_size > 4 * MIB
+                                        ? g_mapped_file_new_from_fd(fd, FALSE, NULL)
+                                        : NULL;
+    if (mapped)
+        return g_mapped_file_get_bytes(mapped);
+
+    g_autoptr(GString) content = g_string_new(NULL);
+    char chunk[64 * 1024];
+    ssize_t size = -1;
+
+    while (fd >= 0 && (size = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof chunk))) > 0) {
+        if (g_string_append_len(content, chunk, size)->len > (gsize)max_bytes)
+            return too_large(path, max_bytes, option, error);
+    }
+    if (size < 0) {
+        error_set(error, ERROR_INVALID, "cannot read '%s': %s", path, g_strerror(errno));
+        return NULL;
+    }
+    return g_string_free_to_bytes(g_steal_pointer(&content));
+}
+
+typedef struct {
+    Job *job;
+    gint64 room_bytes;
+} Attaching;
+
+static gboolean attach(Attaching *attaching, const char *path, const char *name, GError **error);
+
+/* Links in a directory are left out, since they may lead anywhere. */
+static gboolean attach_directory(Attaching *attaching, const char *path, const char *name,
+                                 GError **error)
+{
+    g_autoptr(GDir) directory = g_dir_open(path, 0, error);
+
+    for (const char *entry; directory && (entry = g_dir_read_name(directory));) {
+        g_autofree char *inner_path = g_build_filename(path, entry, NULL);
+        g_autofree char *inner_name = g_build_filename(name, entry, NULL);
+        struct stat info;
+
+        if (lstat(inner_path, &info) == 0 && !S_ISREG(info.st_mode) && !S_ISDIR(info.st_mode))
+            cli_fail(0, "left out '%s', which is not a regular file", inner_path);
+        else if (!attach(attaching, inner_path, inner_name, error))
+            return FALSE;
+    }
+    return directory != NULL;
+}
+
+static gboolean attach(Attaching *attaching, const char *path, const char *name, GError **error)
+{
+    if (g_file_test(path, G_FILE_TEST_IS_DIR))
+        return attach_directory(attaching, path, name, error);
+    g_autoptr(GBytes) data = cli_read(path, attaching->room_bytes, "what is left of --disk", error);
+
+    attaching->room_bytes -= data ? g_bytes_get_size(data) : 0;
+    return data && job_add_file(attaching->job, name, data, error);
+}
+
+gboolean cli_attach(Job *job, GStrv paths, const Limits *limits, GError **error)
+{
+    g_autoptr(GHashTable) names = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    Attaching attaching = { job, limits->disk_bytes };
+
+    for (; paths && *paths; paths++) {
+        g_autofree char *absolute = g_canonicalize_filename(*paths, NULL);
+        g_autofree char *name = g_path_get_basename(absolute);
+
+        if (!g_hash_table_add(names, g_strdup(name)))
+            return error_set(error, ERROR_INVALID, "--file names '%s' twice", name);
+        if (!attach(&attaching, *paths, name, error))
+            return FALSE;
+    }
+    return TRUE;
+}
+
+static void tell_list(const char *before, const GPtrArray *names, const char *after)
+{
+    g_autoptr(GString) list = g_string_new(NULL);
+
+    for (guint i = 0; i < MIN(names->len, MAX_NAMED); i++)
+        g_string_append_printf(list, "%s%s", i ? ", " : "", (const char *)names->pdata[i]);
+    if (names->len > MAX_NAMED)
+        g_string_append_printf(list, " and %u more", names->len - MAX_NAMED);
+    if (names->len)
+        cli_fail(0, "%s%s%s", before, list->str, after);
+}
+
+static void tell_unsaved(const Result *result, const char *folder)
+{
+    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+    guint charts = 0;
+
+    for (guint i = 0; !folder && i < result->images->len; i++)
+        charts += !result_image_is_file(result, result->images->pdata[i]);
+    if (charts)
+        g_ptr_array_add(names, g_strdup_printf("%u chart%s", charts, charts > 1 ? "s" : ""));
+    for (guint i = 0; i < result->files->len; i++) {
+        const OutputFile *file = result->files->pdata[i];
+
+        if (!folder || !file->data)
+            g_ptr_array_add(names, g_strdup(file->path));
+    }
+    tell_list("not saved: ", names, folder ? " (too large)" : "; add --out DIR to keep them");
+
+    g_ptr_array_set_size(names, 0);
+    for (guint i = 0; i < result->skipped->len; i++) {
+        const SkippedFile *file = result->skipped->pdata[i];
+
+        g_ptr_array_add(names, g_strdup_printf("%s (%s)", file->path, file->reason));
+    }
+    tell_list("not returned: ", names, "");
+}
+
+gboolean cli_save(const Result *result, const char *folder, gboolean overwrite)
+{
+    g_autoptr(GPtrArray) saved = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GError) error = NULL;
+
+    if (folder && !result_save(result, folder, overwrite, saved, &error))
+        cli_report(error);
+    tell_list("saved ", saved, "");
+    tell_unsaved(result, folder);
+    return !error;
+}

@@ -1,0 +1,177 @@
+#include <signal.h>
+#include <unistd.h>
+
+#include "cli/command.h"
+#include "cli/files.h"
+#include "core/error.h"
+#include "core/writer.h"
+#include "gate/gate.h"
+
+typedef struct {
+    const char *code;
+    GStrv files;
+    const char *out;
+    gboolean overwrite;
+    gboolean json;
+    GStrv allow_imports;
+} RunOptions;
+
+#define OWN(field) G_STRUCT_OFFSET(RunOptions, field)
+
+static const Option run_options[] = {
+    { "code", OPTION_STRING, OWN(code), "CODE", NULL, "the program itself, in place of a file",
+      'c' },
+    { "file", OPTION_LIST, OWN(files), "PATH", NULL, "copy a file or directory in; repeatable",
+      'f' },
+    { "out", OPTION_STRING, OWN(out), "DIR", NULL, "save the files and charts that it makes here",
+      'o' },
+    { "overwrite", OPTION_FLAG, OWN(overwrite), NULL, NULL,
+      "replace files in DIR, in place of numbering new ones" },
+    { "json", OPTION_FLAG, OWN(json), NULL, NULL, "print the Result in place of the output" },
+    { "allow-imports", OPTION_NAMES, OWN(allow_imports), "MODULES", NULL,
+      "refuse any other import" },
+    { NULL },
+};
+
+typedef struct {
+    Run *run;
+    Writer *writers[N_STREAMS];
+    Result *result;
+    int signo; /* that ended it early */
+    gboolean over;
+} Running;
+
+static void stop(int signo, void *data)
+{
+    Running *self = data;
+
+    if (self->over)
+        _exit(128 + signo);
+    run_cancel(self->run);
+    self->signo = signo;
+    self->over = TRUE;
+}
+
+static void on_progress(void *data)
+{
+    Running *self = data;
+
+    if (!self->over && writer_error(self->writers[STREAM_STDOUT]))
+        stop(SIGPIPE, self);
+}
+
+static void on_output(Stream stream, const char *bytes, gsize size, void *data)
+{
+    writer_write(((Running *)data)->writers[stream], bytes, size);
+}
+
+static void on_done(Result *result, void *data)
+{
+    Running *self = data;
+
+    self->result = result;
+    self->over = TRUE;
+}
+
+static Job *make_job(const RunOptions *options, const char *path, const Limits *limits,
+                     GError **error)
+{
+    g_autoptr(Job) job = options->code ? job_new_code(options->code) : job_new();
+
+    if (options->code ? path != NULL : !path && isatty(STDIN_FILENO)) {
+        error_set(error, ERROR_INVALID, "give one program: a FILE, - for stdin, or -c CODE");
+        return NULL;
+    }
+    if (options->code || (path && !g_str_equal(path, "-")))
+        job->stdin_fd = STDIN_FILENO;
+    if (!options->code &&
+        !(job->code = cli_read(path ?: "-", limits->max_code_bytes, "--max-code", error)))
+        return NULL;
+    job->allowed_imports = g_strdupv(options->allow_imports);
+    job->whole_files = options->out != NULL;
+    return cli_attach(job, options->files, limits, error) ? g_steal_pointer(&job) : NULL;
+}
+
+/* Found out now, so that the program's work is not lost to it afterwards. */
+static gboolean check_folder(const char *folder, GError **error)
+{
+    if (folder && (g_mkdir_with_parents(folder, 0777) < 0 || access(folder, W_OK) < 0))
+        return error_set(error, ERROR_INVALID, "cannot save in '%s': %s", folder,
+                         g_strerror(errno));
+    return TRUE;
+}
+
+/* Where Python's own traceback or exit status has said it all, we add nothing. */
+static gboolean needs_explaining(const Result *result)
+{
+    const Exception *exception = result->exception;
+
+    if (result->status != STATUS_ERROR)
+        return result->status != STATUS_OK;
+    return result->limit || (exception ? g_strcmp0(exception->type, "ModuleNotFoundError") == 0
+                                       : result->exit_status > 128);
+}
+
+static void write_json(Writer *writer, const Result *result)
+{
+    g_autoptr(json_t) object = result_to_json(result);
+    g_autoptr(GString) line = g_string_new(NULL);
+
+    json_append(line, object);
+    g_string_append_c(line, '\n');
+    writer_write(writer, line->str, line->len);
+}
+
+static int conclude(Running *self, const RunOptions *options)
+{
+    g_autoptr(Result) result = self->result;
+
+    if (result && options->json)
+        write_json(self->writers[STREAM_STDOUT], result);
+    int errnum = writer_close(self->writers[STREAM_STDOUT]);
+
+    writer_close(self->writers[STREAM_STDERR]);
+    if (errnum && errnum != EPIPE)
+        return cli_fail(EXIT_UNAVAILABLE, "cannot write the output: %s", g_strerror(errnum));
+    if (!result)
+        return 128 + self->signo;
+    if (!options->json && needs_explaining(result))
+        cli_fail(0, "%s", result->error);
+    if ((options->out || !options->json) && !cli_save(result, options->out, options->overwrite))
+        return EXIT_UNAVAILABLE;
+    return result->exit_status ?: result->status != STATUS_OK;
+}
+
+static int run_main(const Settings *settings, const void *own, char **operands)
+{
+    const RunOptions *options = own;
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Job) job = make_job(options, operands[0], &settings->limits, &error);
+    g_autoptr(Backend) gate =
+        job && check_folder(options->out, &error) ? gate_open(settings, &error) : NULL;
+    static Running self;
+
+    if (!gate)
+        return cli_report(error);
+    self.writers[STREAM_STDOUT] = writer_new(STDOUT_FILENO, on_progress, &self);
+    self.writers[STREAM_STDERR] = writer_new(STDERR_FILENO, NULL, NULL);
+    cli_on_stop_signals(stop, &self);
+    self.run =
+        backend_run(gate, job, &(Observer){ options->json ? NULL : on_output, on_done, &self });
+    loop_run_until(&self.over);
+    return conclude(&self, options);
+}
+
+const Command run_command = {
+    .name = "run",
+    .operands = "[FILE | - | -c CODE]",
+    .max_operands = 1,
+    .summary = "Run one program, and exit with its status",
+    .examples = "cinderbox run -c 'print(6 * 7)'\n"
+                "cinderbox run report.py --file sales.csv --out results\n"
+                "cinderbox run --json --timeout 5 - < program.py",
+    .options = run_options,
+    .options_size = sizeof(RunOptions),
+    .workload = WORKLOAD_ONCE,
+    .main = run_main,
+};

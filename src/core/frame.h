@@ -1,0 +1,98 @@
+/*
+ * The channel between the supervisor and a guest. Once a guest has been given a Job, what it sends
+ * is only its own claim. Needs only libc.
+ */
+#pragma once
+
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Asks a run that is out of time to flush its output before it is killed. */
+#define SIGNAL_FLUSH SIGRTMAX
+
+typedef enum {
+    TASK_PROGRAM,
+    TASK_CELL,
+    TASK_COMMAND,
+    TASK_DESCRIBE, /* print the Python version, then the installed packages */
+    TASK_REHEARSE, /* touch the pages that a typical program needs, and be ready again */
+} TaskKind;
+
+/* The lists among these are strings that each end in a NUL. */
+typedef enum {
+    PART_CODE,
+    PART_SETUP,
+    PART_TEST,
+    PART_STDIN, /* of a cell; a program's is a pipe */
+    PART_ALLOWED_IMPORTS,
+    PART_PACKAGES,
+    PART_ENVIRONMENT,
+    PART_COMMAND,
+    N_PARTS,
+} Part;
+
+/* To a guest. It is followed by each part that is present, and a NUL after each. */
+typedef struct {
+    TaskKind kind;
+    bool static_only;
+    bool may_be_prose;
+    bool hurry;             /* somebody is waiting: answer first, and free the memory afterwards */
+    int64_t sizes[N_PARTS]; /* -1 for a part that is absent */
+} TaskHeader;
+
+typedef enum {
+    FRAME_READY,   /* FrameReady: confined, and waiting for a task */
+    FRAME_REFUSED, /* FrameRefusal */
+    FRAME_NOTE,    /* text: why it was refused, or advice on the exception */
+    FRAME_EXCEPTION_TYPE,
+    FRAME_EXCEPTION_MESSAGE,
+    FRAME_EXCEPTION_POSITION, /* FramePosition */
+    FRAME_TRACEBACK,
+    FRAME_PNG,
+    FRAME_FIGURE_LOST, /* text: why a figure is not returned */
+    FRAME_VALUE,       /* text, in as many frames as it takes */
+    FRAME_STARTED,     /* the last word before the task's own code has a say */
+    FRAME_TEST_STARTED,
+    FRAME_FINISHED,
+    FRAME_ALONE,     /* all that will outlive the guest is the holder of its memory */
+    FRAME_CELL_DONE, /* FrameCellDone */
+    N_FRAME_TYPES,
+} FrameType;
+
+enum {
+    FRAME_MAX_TEXT = 64 * 1024,
+    FRAME_MAX_PNG = 16 * 1024 * 1024,
+};
+
+/* From a guest. It is followed by `size` bytes. */
+typedef struct {
+    uint32_t type;
+    uint32_t size;
+} FrameHeader;
+
+typedef struct {
+    int64_t pid;
+    int64_t cpu_us; /* used so far, which is not the program's */
+} FrameReady;
+
+typedef enum {
+    REFUSED_JOB = 1,
+    REFUSED_SYNTAX,
+    REFUSED_PROSE,
+    REFUSED_IMPORT,
+    REFUSED_LATE_IMPORT, /* computed, so the program had started */
+    N_REFUSED,
+} FrameRefusal;
+
+typedef struct {
+    int32_t line;
+    int32_t column;
+} FramePosition;
+
+typedef struct {
+    int64_t exit_status;
+    int64_t cpu_us;
+    int64_t peak_bytes;
+    int64_t has_files;
+} FrameCellDone;

@@ -1,0 +1,165 @@
+/*
+ * Packets between the supervisor and the trusted processes beneath it: the launcher, templates and
+ * cells' inits. A guest holds none of these sockets. Needs only libc. See docs/architecture.md.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum {
+    /* To the launcher. */
+    MESSAGE_PLAN,         /* first, and once */
+    MESSAGE_NEW_TEMPLATE, /* id, template; text: modules; fds: its socket, its stderr */
+    MESSAGE_NEW_CELL,     /* id; fds: its control socket, its file socket */
+    MESSAGE_KILL,         /* id of a template or cell that has stopped answering */
+
+    /* From a template (text: its modules) or a cell (cell; fds: the ways into it). */
+    MESSAGE_READY,
+
+    /* To and from a template. It never sees anything of a Job. */
+    MESSAGE_FORK,   /* id, cell; fds: GuestFd, then the ways into the cell */
+    MESSAGE_EXITED, /* id, exit */
+
+    /* On a cell's control socket. */
+    MESSAGE_WATCH,  /* start polling its memory */
+    MESSAGE_SIGNAL, /* signal */
+    MESSAGE_STATUS, /* query; answered with status */
+
+    /* On a cell's file socket. Each is answered with `errnum`; text is a normalized path. */
+    MESSAGE_LIST,   /* answered with a file of Entry records */
+    MESSAGE_OPEN,   /* answered with a descriptor */
+    MESSAGE_CREATE, /* answered with a descriptor of a nameless new file */
+    MESSAGE_COMMIT, /* names that file, or drops it if text is empty; answered with stamp */
+    MESSAGE_DELETE,
+} MessageType;
+
+/* The descriptors of a MESSAGE_FORK. Those from GUEST_PID_NS on are the ways into a cell. */
+typedef enum {
+    GUEST_STDIN,
+    GUEST_STDOUT,
+    GUEST_STDERR,
+    GUEST_CHANNEL,
+    GUEST_PID_NS,
+    GUEST_MOUNT_NS,
+    GUEST_NET_NS,
+    GUEST_USER_NS,
+    GUEST_CGROUP,
+    MESSAGE_MAX_FDS,
+} GuestFd;
+
+enum {
+    /* Where a launcher or template finds its socket, and a template its own /proc directory. */
+    SOCKET_FD = 3,
+    PROC_SELF_FD = 4,
+    /*
+     * Templates and guests share one seccomp filter, which allows setns() on this descriptor alone.
+     * A guest's hard limit on descriptors is this same number, so it can never hold it.
+     */
+    SETNS_FD = 1023,
+    /* A guest's user and group, as it sees them. */
+    GUEST_ID = 1000,
+};
+
+typedef struct {
+    int64_t memory_bytes;
+    int64_t disk_bytes;
+    int64_t processes;
+    bool use_cgroup;
+    bool need_cgroup;
+} Plan;
+
+/* What a guest needs to know to enter a cell. */
+typedef struct {
+    int64_t processes;
+    int64_t max_file_bytes;
+    bool has_cgroup;
+} CellTerms;
+
+typedef struct {
+    int32_t pid; /* the guest to report `delay_us` for, or 0 */
+    bool sweep;  /* kill every process first */
+    bool hurry;  /* and do not wait for them to be gone */
+} CellQuery;
+
+typedef struct {
+    uint32_t memory_kills; /* how often the cell has passed its memory limit */
+    bool disk_full;
+    bool has_files; /* after a sweep: the work directory may hold more than the program */
+    bool settled;   /* after a sweep: every process is gone */
+    bool pristine;  /* after a sweep: nothing of the run is left, so the cell may serve another */
+    int64_t peak_bytes;
+    int64_t orphan_cpu_us;
+    int64_t delay_us; /* spent waiting for a core */
+} CellStatus;
+
+typedef struct {
+    int32_t wait_status;
+    int32_t errnum; /* if the fork itself failed */
+    int64_t cpu_us;
+    int64_t peak_bytes;
+} Exit;
+
+/* Differs whenever a file's content may. */
+typedef struct {
+    uint64_t inode;
+    uint64_t size;
+    int64_t modified_ns;
+} Stamp;
+
+typedef enum {
+    ENTRY_FILE,
+    ENTRY_DIRECTORY,
+    ENTRY_SPECIAL,  /* a link, FIFO or socket */
+    ENTRY_TOO_DEEP, /* or with too long a path */
+    ENTRY_TOO_MANY, /* the listing stops here */
+} EntryKind;
+
+/* Followed by its path. */
+typedef struct {
+    Stamp stamp;
+    uint32_t kind;
+    uint32_t path_size;
+} Entry;
+
+enum {
+    LIST_MAX_ENTRIES = 10000,
+};
+
+typedef struct {
+    MessageType type;
+    uint32_t id;
+    int32_t errnum;
+    union {
+        Plan plan;
+        struct {
+            bool warm; /* it will serve many runs, so preparing is worth its time */
+        } template;
+        CellTerms cell;
+        Exit exit;
+        struct {
+            int32_t pid; /* a guest, as its cell sees it */
+            int32_t signo;
+            bool group;
+        } signal;
+        CellQuery query;
+        CellStatus status;
+        Stamp stamp;
+    };
+} Message;
+
+/* A message as it arrives. The receiver owns the descriptors; unused ones are -1. */
+typedef struct {
+    Message message;
+    int fds[MESSAGE_MAX_FDS];
+    size_t fd_count;
+    char text[8192];
+} Packet;
+
+/* `text` and `fds` are optional. Returns -1 with errno set on failure. */
+int message_send(int socket, const Message *message, const char *text, const int *fds,
+                 size_t fd_count);
+/* Returns -1 with errno set on failure: EPIPE at the end, EMFILE if descriptors were lost. */
+int packet_receive(int socket, Packet *packet, int flags);
+void packet_close_fds(Packet *packet);

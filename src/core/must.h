@@ -1,0 +1,29 @@
+/*
+ * For the processes that build a sandbox, where a failed step must never be survived. They say
+ * which step it was on stderr, which the supervisor reads, and exit. Needs only libc.
+ */
+#pragma once
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+__attribute__((noreturn, format(printf, 1, 2))) static inline void die(const char *format, ...)
+{
+    va_list args;
+
+    va_start(args, format);
+    vdprintf(STDERR_FILENO, format, args);
+    va_end(args);
+    _exit(125);
+}
+
+/* Returns `result`, unless that is negative. */
+static inline long must(const char *step, long result)
+{
+    if (result < 0)
+        die("cannot %s: %s\n", step, strerror(errno));
+    return result;
+}

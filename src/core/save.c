@@ -1,0 +1,110 @@
+#include "core/save.h"
+
+#include <fcntl.h>
+
+#include "core/error.h"
+#include "core/fd.h"
+#include "core/path.h"
+
+enum {
+    MAX_NUMBER = 10000,
+};
+
+typedef struct {
+    const char *folder;
+    int folder_fd;
+    gboolean overwrite;
+    GPtrArray *saved;
+    GError *error;
+} Saving;
+
+static char *numbered(const char *path, int number)
+{
+    const char *slash = strrchr(path, '/'), *leaf = slash ? slash + 1 : path;
+    const char *extension = strchrnul(leaf + 1, '.');
+
+    if (number == 1)
+        return g_strdup(path);
+    return g_strdup_printf("%.*s-%d%s", (int)(extension - path), path, number, extension);
+}
+
+static gboolean holds_already(int folder_fd, const char *path, GBytes *data)
+{
+    auto_fd int fd = path_open_beneath(folder_fd, path, O_RDONLY);
+    g_autoptr(GMappedFile) file = fd < 0 ? NULL : g_mapped_file_new_from_fd(fd, FALSE, NULL);
+    g_autoptr(GBytes) content = file ? g_mapped_file_get_bytes(file) : NULL;
+
+    return content && g_bytes_equal(content, data);
+}
+
+static gboolean save_as(Saving *saving, const char *path, GBytes *data)
+{
+    int flags = O_WRONLY | O_CREAT | (saving->overwrite ? O_TRUNC : O_EXCL);
+    auto_fd int fd = path_open_beneath(saving->folder_fd, path, flags);
+
+    return fd >= 0 && fd_write_all(fd, g_bytes_get_data(data, NULL), g_bytes_get_size(data));
+}
+
+static void save(Saving *saving, const char *name, GBytes *data)
+{
+    /* A remote back end chose this name. */
+    g_autofree char *path = path_normalize(name, saving->error ? NULL : &saving->error);
+
+    for (int number = 1; path; number++) {
+        g_autofree char *candidate = numbered(path, number);
+
+        if (holds_already(saving->folder_fd, candidate, data) || save_as(saving, candidate, data)) {
+            g_ptr_array_add(saving->saved, g_build_filename(saving->folder, candidate, NULL));
+            return;
+        }
+        if (errno != EEXIST || number == MAX_NUMBER) {
+            error_from_errno(saving->error ? NULL : &saving->error, errno,
+                             "cannot save '%s' in '%s'", path, saving->folder);
+            return;
+        }
+    }
+}
+
+gboolean result_image_is_file(const Result *result, const Image *image)
+{
+    for (guint i = 0; i < result->files->len; i++) {
+        const OutputFile *file = result->files->pdata[i];
+
+        if (file->data && g_bytes_equal(file->data, image->data))
+            return TRUE;
+    }
+    return FALSE;
+}
+
+gboolean result_save(const Result *result, const char *folder, gboolean overwrite, GPtrArray *saved,
+                     GError **error)
+{
+    if (!result->files->len && !result->images->len)
+        return TRUE;
+    auto_fd int folder_fd = g_mkdir_with_parents(folder, 0777) < 0
+                                ? -1
+                                : open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    Saving saving = { folder, folder_fd, overwrite, saved };
+
+    if (folder_fd < 0)
+        return error_from_errno(error, errno, "cannot save in '%s'", folder);
+    for (guint i = 0; i < result->files->len; i++) {
+        const OutputFile *file = result->files->pdata[i];
+
+        if (file->data)
+            save(&saving, file->path, file->data);
+    }
+    for (guint i = 0; i < result->images->len; i++) {
+        const Image *image = result->images->pdata[i];
+        const char *subtype = strrchr(image->mime_type, '/');
+        g_autofree char *extension =
+            g_strndup(subtype ? subtype + 1 : "png", subtype ? strcspn(subtype + 1, "+") : 3);
+        g_autofree char *name = g_strdup_printf("figure-%u.%s", i + 1, extension);
+
+        if (!result_image_is_file(result, image))
+            save(&saving, name, image->data);
+    }
+    if (saving.error)
+        g_propagate_error(error, saving.error);
+    return !saving.error;
+}

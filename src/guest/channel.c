@@ -1,0 +1,81 @@
+#include "guest/channel.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+#include "core/fd.h"
+#include "core/must.h"
+
+enum {
+    /* The last that fits a process's first, small table of descriptors. */
+    CHANNEL_FD = 63,
+};
+
+static struct {
+    pid_t owner;
+    size_t used;
+    char pending[2048];
+} channel;
+
+void channel_open(int fd)
+{
+    must("move the channel", dup3(fd, CHANNEL_FD, O_CLOEXEC));
+    must("close descriptors", close_range(STDERR_FILENO + 1, CHANNEL_FD - 1, 0));
+    must("close descriptors", close_range(CHANNEL_FD + 1, ~0U, 0));
+    channel.owner = getpid();
+}
+
+bool channel_is_ours(void)
+{
+    return channel.owner == getpid();
+}
+
+static void write_out(const void *data, size_t size)
+{
+    if (size && channel_is_ours())
+        fd_write_all(CHANNEL_FD, data, size);
+}
+
+void channel_flush(void)
+{
+    write_out(channel.pending, channel.used);
+    channel.used = 0;
+}
+
+static void append(const void *data, size_t size)
+{
+    if (size > sizeof channel.pending - channel.used) {
+        channel_flush();
+        write_out(data, size);
+    } else if (size) {
+        memcpy(channel.pending + channel.used, data, size);
+        channel.used += size;
+    }
+}
+
+void channel_send(FrameType type, const void *data, size_t size)
+{
+    append(&(FrameHeader){ type, size }, sizeof(FrameHeader));
+    append(data, size);
+}
+
+Task channel_receive(void)
+{
+    Task task = { 0 };
+    size_t total = 0;
+
+    if (!fd_read_all(CHANNEL_FD, &task.header, sizeof task.header))
+        _exit(0);
+    for (Part part = 0; part < N_PARTS; part++)
+        total += task.header.sizes[part] + 1;
+    task.storage = malloc(total + 1);
+    if (!task.storage || !fd_read_all(CHANNEL_FD, task.storage, total))
+        die("cannot read the job\n");
+
+    const char *next = task.storage;
+    for (Part part = 0; part < N_PARTS; part++) {
+        task.parts[part] = task.header.sizes[part] < 0 ? NULL : next;
+        next += task.header.sizes[part] + 1;
+    }
+    return task;
+}

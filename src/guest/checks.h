@@ -1,0 +1,12 @@
+/* The gate's static checks, made by the interpreter that is to run the code. */
+#pragma once
+
+#include "guest/channel.h"
+#include "guest/python.h"
+
+/* Compiles one part of a task. NULL with an exception set on failure. */
+PyObject *checks_compile(const Task *task, Part part, const char *filename);
+/* Reports that a part does not compile, and clears the exception. */
+void checks_refuse_syntax(Part part, const char *filename);
+/* For code that compiles: whether it may run. If not, the refusal has been reported. */
+bool checks_pass(const Task *task);

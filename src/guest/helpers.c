@@ -1,0 +1,66 @@
+#include "guest/helpers.h"
+
+#include "core/embed.h"
+#include "helpers_stamp.h"
+
+EMBED(figures_source, "guest/figures.py");
+EMBED(imports_source, "guest/imports.py");
+EMBED(notebook_source, "guest/notebook.py");
+EMBED(packages_source, "guest/packages.py");
+EMBED(startup_source, "guest/startup.py");
+EMBED(syntax_source, "guest/syntax.py");
+EMBED(teardown_source, "guest/teardown.py");
+EMBED(warmup_source, "guest/warmup.py");
+
+static struct Helper {
+    const char *name;
+    const char *source;
+    PyObject *module;
+} helpers[] = {
+    { "figures", figures_source },   { "imports", imports_source }, { "notebook", notebook_source },
+    { "packages", packages_source }, { "startup", startup_source }, { "syntax", syntax_source },
+    { "teardown", teardown_source }, { "warmup", warmup_source },   { NULL },
+};
+
+static struct Helper *helper_find(const char *name)
+{
+    struct Helper *helper = helpers;
+
+    while (helper->name && strcmp(helper->name, name) != 0)
+        helper++;
+    return helper;
+}
+
+PyObject *helper_load(const char *name)
+{
+    struct Helper *helper = helper_find(name);
+
+    if (!helper->name)
+        return PyErr_Format(PyExc_ImportError, "no helper named %s", name);
+    if (helper->module)
+        return helper->module;
+
+    auto_object module = PyModule_New(name);
+    auto_object code = Py_CompileString(helper->source, HELPER_FILENAME, Py_file_input);
+    if (!module || !code || PyModule_AddObjectRef(module, "__builtins__", PyEval_GetBuiltins()) < 0)
+        return NULL;
+    auto_object done = PyEval_EvalCode(code, PyModule_GetDict(module), PyModule_GetDict(module));
+    return done ? helper->module = Py_NewRef(module) : NULL;
+}
+
+bool helper_is_loaded(const char *name)
+{
+    return helper_find(name)->module != NULL;
+}
+
+PyObject *helper_call(const char *name, const char *function, const char *format, ...)
+{
+    PyObject *module = helper_load(name);
+    auto_object callable = module ? PyObject_GetAttrString(module, function) : NULL;
+    va_list values;
+
+    va_start(values, format);
+    auto_object arguments = callable ? Py_VaBuildValue(format, values) : NULL;
+    va_end(values);
+    return arguments ? PyObject_CallObject(callable, arguments) : NULL;
+}

@@ -1,0 +1,32 @@
+helpers = files(
+  'figures.py',
+  'imports.py',
+  'notebook.py',
+  'packages.py',
+  'startup.py',
+  'syntax.py',
+  'teardown.py',
+  'warmup.py',
+)
+
+guest_module = shared_module(
+  'guest',
+  'audit.c',
+  'channel.c',
+  'checks.c',
+  'confine.c',
+  'guest.c',
+  'helpers.c',
+  'module.c',
+  'program.c',
+  'report.c',
+  'session.c',
+  'shutdown.c',
+  'template.c',
+  libc_sources,
+  custom_target(output: 'helpers_stamp.h', input: helpers, kwargs: stamp),
+  name_prefix: '',
+  dependencies: python.dependency().partial_dependency(compile_args: true, includes: true).as_system(),
+  gnu_symbol_visibility: 'hidden',
+  kwargs: confined,
+)

@@ -1,0 +1,166 @@
+/* The module `_cinderbox`: its entry point, and what the Python helpers call. */
+#include "guest/python.h"
+
+#include "guest/channel.h"
+#include "guest/helpers.h"
+#include "guest/program.h"
+#include "guest/report.h"
+#include "guest/shutdown.h"
+#include "guest/template.h"
+
+static PyObject *native_serve(PyObject *module, PyObject *args)
+{
+    PyDict_SetItemString(PyImport_GetModuleDict(), "_cinderbox", module);
+    PySys_SetObject("excepthook", PySys_GetObject("__excepthook__"));
+    PyList_Insert(PySys_GetObject("meta_path"), 0, module);
+    /* Up to 3.11, this call counts against the recursion limit. It never returns. */
+    if (strncmp(Py_GetVersion(), "3.10.", 5) == 0 || strncmp(Py_GetVersion(), "3.11.", 5) == 0)
+        Py_LeaveRecursiveCall();
+    template_main();
+}
+
+static PyObject *native_send(PyObject *module, PyObject *args)
+{
+    int type;
+    const char *data = NULL;
+    Py_ssize_t size = 0;
+
+    if (!PyArg_ParseTuple(args, "i|y#", &type, &data, &size))
+        return NULL;
+    channel_send(type, data, size);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *native_send_image(PyObject *module, PyObject *args)
+{
+    static const char too_large[] = "it is larger than 16 MiB";
+    const char *png;
+    Py_ssize_t size;
+
+    if (!PyArg_ParseTuple(args, "y#", &png, &size))
+        return NULL;
+    if (size > FRAME_MAX_PNG)
+        channel_send(FRAME_FIGURE_LOST, too_large, strlen(too_large));
+    else
+        channel_send(FRAME_PNG, png, size);
+    channel_flush();
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *native_refuse(PyObject *module, PyObject *args)
+{
+    int refusal;
+    const char *note = NULL;
+
+    if (!PyArg_ParseTuple(args, "i|z", &refusal, &note))
+        return NULL;
+    report_refusal(refusal, note);
+    return Py_NewRef(Py_None);
+}
+
+static PyObject *native_report_exception(PyObject *module, PyObject *args)
+{
+    PyObject *exception;
+    const char *filename;
+
+    if (!PyArg_ParseTuple(args, "O!s", PyExc_BaseException, &exception, &filename))
+        return NULL;
+    if (PyErr_GivenExceptionMatches(exception, PyExc_SystemExit))
+        return PyLong_FromLong(report_exit(exception));
+    report_exception(exception, filename);
+    return PyLong_FromLong(1);
+}
+
+static PyObject *native_helper(PyObject *module, PyObject *args)
+{
+    const char *name;
+
+    return PyArg_ParseTuple(args, "s", &name) ? Py_XNewRef(helper_load(name)) : NULL;
+}
+
+static PyObject *native_main_path(PyObject *module, PyObject *args)
+{
+    return PyUnicode_DecodeFSDefault(program_path());
+}
+
+/* exec(), by the same path through the compiler that a program takes. */
+static PyObject *native_evaluate(PyObject *module, PyObject *args)
+{
+    const char *source;
+    PyObject *globals;
+
+    if (!PyArg_ParseTuple(args, "sO!", &source, &PyDict_Type, &globals) ||
+        PyDict_SetItemString(globals, "__builtins__", PyEval_GetBuiltins()) < 0)
+        return NULL;
+    auto_object code = Py_CompileString(source, HELPER_FILENAME, Py_file_input);
+    return code ? PyEval_EvalCode(code, globals, globals) : NULL;
+}
+
+static PyObject *native_finalize(PyObject *module, PyObject *object)
+{
+    destructor finalizer = (destructor)PyType_GetSlot(Py_TYPE(object), Py_tp_finalize);
+
+    if (finalizer)
+        finalizer(object);
+    return Py_NewRef(Py_None);
+}
+
+/* The module is also a finder on sys.meta_path, only to learn when pyplot is imported. */
+static PyObject *native_find_spec(PyObject *module, PyObject *args)
+{
+    PyObject *name = PyTuple_GetItem(args, 0);
+
+    if (name && PyUnicode_Check(name) &&
+        PyUnicode_CompareWithASCIIString(name, "matplotlib.pyplot") == 0 &&
+        !helper_is_loaded("figures") && !helper_load("figures"))
+        return NULL;
+    return name ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *native_flush_and_die(PyObject *module, PyObject *args)
+{
+    shutdown_flush_streams();
+    fflush(NULL);
+    raise(SIGKILL);
+    return NULL;
+}
+
+static PyMethodDef functions[] = {
+    { "serve", native_serve, METH_VARARGS },
+    { "send", native_send, METH_VARARGS },
+    { "send_image", native_send_image, METH_VARARGS },
+    { "refuse", native_refuse, METH_VARARGS },
+    { "report_exception", native_report_exception, METH_VARARGS },
+    { "helper", native_helper, METH_VARARGS },
+    { "main_path", native_main_path, METH_NOARGS },
+    { "evaluate", native_evaluate, METH_VARARGS },
+    { "finalize", native_finalize, METH_O },
+    { "find_spec", native_find_spec, METH_VARARGS },
+    { "flush_and_die", native_flush_and_die, METH_VARARGS },
+    { NULL },
+};
+
+PyMODINIT_FUNC PyInit__cinderbox(void);
+
+PyMODINIT_FUNC PyInit__cinderbox(void)
+{
+    static PyModuleDef definition = { PyModuleDef_HEAD_INIT, "_cinderbox", NULL, -1, functions };
+#define CONSTANT(name) \
+    {                  \
+#name, name    \
+    }
+    const struct {
+        const char *name;
+        long value;
+    } constants[] = {
+        CONSTANT(FRAME_NOTE),          CONSTANT(FRAME_FIGURE_LOST), CONSTANT(FRAME_VALUE),
+        CONSTANT(FRAME_TEST_STARTED),  CONSTANT(FRAME_FINISHED),    CONSTANT(FRAME_MAX_TEXT),
+        CONSTANT(FRAME_MAX_PNG),       CONSTANT(REFUSED_JOB),       CONSTANT(REFUSED_SYNTAX),
+        CONSTANT(REFUSED_LATE_IMPORT), CONSTANT(SIGNAL_FLUSH),
+    };
+    PyObject *module = PyModule_Create(&definition);
+
+    for (size_t i = 0; module && i < sizeof constants / sizeof *constants; i++)
+        PyModule_AddIntConstant(module, constants[i].name, constants[i].value);
+    return module;
+}

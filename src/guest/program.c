@@ -1,0 +1,138 @@
+#include "guest/program.h"
+
+#include <fcntl.h>
+
+#include "core/beneath.h"
+#include "core/fd.h"
+#include "core/must.h"
+#include "guest/checks.h"
+#include "guest/helpers.h"
+#include "guest/report.h"
+#include "guest/shutdown.h"
+
+#define MAIN_PATH WORK_DIR "/" MAIN_FILE
+
+static const Part run_order[] = { PART_SETUP, PART_CODE, PART_TEST };
+static const char *const filenames[N_PARTS] = {
+    [PART_CODE] = MAIN_PATH,
+    [PART_SETUP] = "/tmp/job_setup.py",
+    [PART_TEST] = "/tmp/job_test.py",
+};
+
+static PyObject *fresh_globals;
+
+const char *program_path(void)
+{
+    return MAIN_PATH;
+}
+
+void program_prepare_template(void)
+{
+    fresh_globals = helper_call("startup", "become_main", "(s)", MAIN_PATH);
+    if (!fresh_globals) {
+        PyErr_Print();
+        die("cannot prepare this Python\n");
+    }
+}
+
+/* The template's own is frozen, and the garbage collector must be able to free this one. */
+void program_prepare_guest(void)
+{
+    PyObject *modules = PyImport_GetModuleDict();
+    auto_object module = PyModule_New("__main__");
+
+    if (!module || PyDict_Update(PyModule_GetDict(module), fresh_globals) < 0 ||
+        PyDict_SetItemString(modules, "__main__", module) < 0 ||
+        (loaded_module("__mp_main__") && PyDict_SetItemString(modules, "__mp_main__", module) < 0))
+        die("cannot make a __main__ module\n");
+}
+
+static bool write_source(const Task *task, Part part)
+{
+    auto_fd int fd = open(filenames[part], O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+
+    return fd >= 0 && fd_write_all(fd, task->parts[part], task->header.sizes[part]);
+}
+
+/* A traceback quotes its lines from files, so `setup` and `test` are files while one is printed. */
+static void report_with_sources(const Task *task, PyObject *exception)
+{
+    bool has_setup = task->parts[PART_SETUP] && write_source(task, PART_SETUP);
+    bool has_test = task->parts[PART_TEST] && write_source(task, PART_TEST);
+
+    report_exception(exception, MAIN_PATH);
+    if (has_setup)
+        unlink(filenames[PART_SETUP]);
+    if (has_test)
+        unlink(filenames[PART_TEST]);
+}
+
+static bool compile_parts(const Task *task, PyObject *codes[N_PARTS])
+{
+    for (Part part = PART_CODE; part <= PART_TEST; part++) {
+        if (task->parts[part] && !(codes[part] = checks_compile(task, part, filenames[part]))) {
+            checks_refuse_syntax(part, filenames[part]);
+            return false;
+        }
+    }
+    return true;
+}
+
+/* `sys.exit(main())` as the last statement has reached the end. */
+static bool exited_at_end(const Task *task, Part part, PyObject *exception)
+{
+    if (part != (task->parts[PART_TEST] ? PART_TEST : PART_CODE))
+        return false;
+    auto_object answer = quietly(
+        helper_call("syntax", "left_from_last_statement", "(yO)", task->parts[part], exception));
+    return answer == Py_True;
+}
+
+/* Returns the exit status, or minus a signal to die of. */
+static int settle_exception(const Task *task, Part part)
+{
+    auto_object exception = exception_take();
+
+    if (PyErr_GivenExceptionMatches(exception, PyExc_SystemExit)) {
+        if (exited_at_end(task, part, exception))
+            channel_send(FRAME_FINISHED, NULL, 0);
+        return report_exit(exception);
+    }
+    report_with_sources(task, exception);
+    return PyErr_GivenExceptionMatches(exception, PyExc_KeyboardInterrupt) ? -SIGINT : 1;
+}
+
+static int run_parts(const Task *task, PyObject *codes[N_PARTS])
+{
+    auto_object globals = Py_NewRef(PyModule_GetDict(loaded_module("__main__")));
+
+    channel_send(FRAME_STARTED, NULL, 0);
+    channel_flush();
+    for (size_t i = 0; i < sizeof run_order / sizeof *run_order; i++) {
+        Part part = run_order[i];
+
+        if (!codes[part])
+            continue;
+        if (part == PART_TEST) {
+            channel_send(FRAME_TEST_STARTED, NULL, 0);
+            channel_flush();
+        }
+        auto_object done = PyEval_EvalCode(codes[part], globals, globals);
+        if (!done)
+            return settle_exception(task, part);
+    }
+    channel_send(FRAME_FINISHED, NULL, 0);
+    return 0;
+}
+
+void program_run(const Task *task)
+{
+    PyObject *codes[N_PARTS] = { NULL };
+    int status = 1;
+
+    if (!write_source(task, PART_CODE))
+        report_refusal(REFUSED_JOB, "The code does not fit on the disk beside the files (--disk).");
+    else if (compile_parts(task, codes) && checks_pass(task))
+        status = task->header.static_only ? 0 : run_parts(task, codes);
+    shutdown_interpreter(status, task->header.hurry);
+}

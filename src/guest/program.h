@@ -1,0 +1,12 @@
+/* Running a task as `python main.py` would. */
+#pragma once
+
+#include "guest/channel.h"
+#include "guest/python.h"
+
+const char *program_path(void);
+/* In the template, once its modules are imported: makes the interpreter look the part. */
+void program_prepare_template(void);
+/* In a guest, before its task: makes a new `__main__`. */
+void program_prepare_guest(void);
+__attribute__((noreturn)) void program_run(const Task *task);

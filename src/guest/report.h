@@ -1,0 +1,13 @@
+/* Telling the user, on stderr, and the supervisor, in frames, what went wrong. */
+#pragma once
+
+#include "core/frame.h"
+#include "guest/python.h"
+
+/* Sends the str() of `object`, or both its ends if that does not fit a frame. */
+void report_text(FrameType type, PyObject *object);
+void report_refusal(FrameRefusal refusal, const char *note);
+/* Prints an uncaught exception as Python does. Its line is looked for in `filename`. */
+void report_exception(PyObject *exception, const char *filename);
+/* The exit status that a SystemExit asks for. Prints its message, if it has one. */
+int report_exit(PyObject *exception);

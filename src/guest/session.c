@@ -1,0 +1,69 @@
+#include "guest/python.h"
+
+#include <dirent.h>
+
+#include "core/beneath.h"
+#include "core/rusage.h"
+#include "guest/checks.h"
+#include "guest/helpers.h"
+#include "guest/report.h"
+#include "guest/session.h"
+#include "guest/shutdown.h"
+
+/* notebook.py has reported whatever it answers None or a status for. */
+static int run_cell(const Task *task)
+{
+    const int64_t *sizes = task->header.sizes;
+    auto_object cell = helper_call("notebook", "compile_cell", "(y#y#y#)", task->parts[PART_CODE],
+                                   (Py_ssize_t)sizes[PART_CODE], task->parts[PART_SETUP],
+                                   (Py_ssize_t)sizes[PART_SETUP], task->parts[PART_TEST],
+                                   (Py_ssize_t)sizes[PART_TEST]);
+
+    if (cell && (cell == Py_None || !checks_pass(task)))
+        return 1;
+    if (cell && task->header.static_only)
+        return 0;
+    channel_send(FRAME_STARTED, NULL, 0);
+    auto_object status = cell ? helper_call("notebook", "run_cell", "(Oy#)", cell,
+                                            task->parts[PART_STDIN], (Py_ssize_t)sizes[PART_STDIN])
+                              : NULL;
+    if (status)
+        return PyLong_AsLong(status);
+
+    auto_object exception = exception_take();
+    report_exception(exception, "");
+    return 1;
+}
+
+static bool has_files(void)
+{
+    DIR *directory = opendir(WORK_DIR);
+    int entries = 0;
+
+    if (!directory)
+        return true;
+    while (entries <= 2 && readdir(directory))
+        entries++;
+    closedir(directory);
+    return entries > 2;
+}
+
+void session_run_cell(const Task *task)
+{
+    struct rusage before, after;
+
+    getrusage(RUSAGE_SELF, &before);
+    FrameCellDone done = { run_cell(task) };
+
+    shutdown_flush_streams();
+    fflush(NULL);
+    /* A process that the cell forked must not go on to read the session's tasks. */
+    if (!channel_is_ours())
+        _exit(done.exit_status);
+    getrusage(RUSAGE_SELF, &after);
+    done.cpu_us = rusage_cpu_us(&after) - rusage_cpu_us(&before);
+    done.peak_bytes = rusage_peak_bytes(&after);
+    done.has_files = has_files();
+    channel_send(FRAME_CELL_DONE, &done, sizeof done);
+    channel_flush();
+}

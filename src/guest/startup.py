@@ -1,0 +1,25 @@
+"""Makes a template look like `python main.py`. Every cold run compiles this, so it is short."""
+
+import _signal
+import sys
+
+import _cinderbox
+
+
+def become_main(path: str) -> "dict[str, object]":
+    """Returns the globals that a program starts with."""
+    directory, _, name = path.rpartition("/")
+    main = vars(sys.modules["__main__"])
+    loader = sys.modules["_frozen_importlib_external"].SourceFileLoader("__main__", path)
+    for key in [key for key in main if key[:2] != "__"]:
+        del main[key]
+    for key in "last_exc", "last_type", "last_value", "last_traceback":
+        vars(sys).pop(key, None)
+    sys.argv[:] = [name]
+    sys.orig_argv[1:] = [name]
+    sys.path[0] = directory
+    sys.path_importer_cache.pop(directory, None)
+    # As on a terminal: what was printed survives a kill.
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    _signal.signal(_cinderbox.SIGNAL_FLUSH, _cinderbox.flush_and_die)
+    return {**main, "__loader__": loader, "__file__": path, "__cached__": None}

@@ -1,0 +1,52 @@
+"""Questions about a program that need its syntax tree."""
+
+import _ast
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+
+def parse(source: "bytes | str", filename: str = "main.py") -> _ast.Module:
+    """The compile that counts has warned of whatever deserves it, so this one is silent."""
+    stderr, sys.stderr = sys.stderr, None
+    try:
+        flags = _ast.PyCF_ONLY_AST | _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        tree: _ast.Module = compile(source, filename, "exec", flags)
+    finally:
+        sys.stderr = stderr
+    return tree
+
+
+def walk(tree: _ast.AST) -> "Iterator[_ast.AST]":
+    """Every node, without recursion."""
+    pending: list[object] = [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, list):
+            pending.extend(node)
+        elif isinstance(node, _ast.AST):
+            yield node
+            pending.extend(getattr(node, field, None) for field in node._fields)
+
+
+_WORDS = (
+    *(_ast.Module, _ast.Expr, _ast.Name, _ast.Constant, _ast.Attribute, _ast.Tuple, _ast.List),
+    *(_ast.UnaryOp, _ast.unaryop, _ast.BoolOp, _ast.boolop, _ast.expr_context),
+    *(_ast.Compare, _ast.Is, _ast.IsNot, _ast.In, _ast.NotIn),
+)
+
+
+def objection(source: bytes, _: object) -> "str | None":
+    """Prose such as "Done", "Yes, sure" or "Answer: 42" is valid Python that does nothing."""
+    for node in walk(parse(source)):
+        is_label = isinstance(node, _ast.AnnAssign) and node.value is None
+        if not is_label and not isinstance(node, _WORDS):
+            return None
+    return "The reply holds no code, only words or values. Put the program in a ```python block."
+
+
+def left_from_last_statement(source: bytes, exit: SystemExit) -> bool:
+    top = exit.__traceback__
+    return top is not None and top.tb_lineno >= parse(source).body[-1].lineno

@@ -1,0 +1,100 @@
+"""Imports and exercises a template's libraries, so that its forks need not."""
+
+import _io
+import gc
+import sys
+
+import _cinderbox
+
+_PLAIN_SAMPLE = """
+def mean(values: list[int]) -> float:
+    '''A docstring.'''
+    return sum(v for v in values if v >= 0) / len(values)
+class Point:
+    def __init__(self, x): self.x = x
+for i in range(3):
+    table = {str(k): [k * 1.5, (k, "a b".split())] for k in sorted({i, 2})}
+    assert mean([1, 2]) == 1.5 and Point(i).x == i
+    print(f"{i:>3} {table!r}", 2**70, file=out)
+"""
+
+# Each is run if its module has been imported. None may leave state that a program could see.
+_SAMPLES = {
+    "sys": _PLAIN_SAMPLE,
+    "typing": "from typing import List, Optional, Tuple; List[int], Optional[str], Tuple[int, int]",
+    "numpy": """
+import numpy as np
+a = np.arange(12.0).reshape(3, 4)
+print(a @ a.T, a.mean(axis=0), np.sort(a[a > 2]), np.allclose(a, a), file=out)
+""",
+    "pandas": """
+import io, pandas as pd
+df = pd.read_csv(io.StringIO("k,v,w\\na,1,.5\\nb,2,1.5\\na,3,\\n"))
+df = pd.DataFrame({"k": ["a", "b", "a"], "v": [1, 2, 3], "w": df["w"]})
+print(df, df.groupby("k")["v"].sum(), df.groupby("k").mean(), df[df.v > 1].sort_values("w"), file=out)
+""",
+    "matplotlib.pyplot": """
+import io
+from matplotlib.figure import Figure
+figure = Figure()
+axes = figure.subplots()
+axes.plot([0, 1, 2], [-1, 3, 2], label="a")
+axes.set(title="t", xlabel="x")
+axes.legend()
+figure.savefig(io.BytesIO(), format="png")
+""",
+}
+
+_samples: "list[str]" = []
+
+
+def rehearse() -> None:
+    """In a waiting guest, this copies ahead of time the pages that a program will write to."""
+    for source in _samples:
+        _cinderbox.evaluate(source, {"out": _io.StringIO()})
+
+
+def _import_all(names: "list[str]") -> None:
+    """A name that ends in '?' may be missing."""
+    for name in names:
+        try:
+            __import__(name.rstrip("?"))
+        except ImportError:
+            if not name.endswith("?"):
+                raise
+
+
+def warm_up(modules: str) -> str:
+    """Returns the top-level modules that a plain Python would not have yet, between commas."""
+    before = set(sys.modules)
+    own_directory = sys.path.pop(0)
+    _import_all(modules.replace(",", " ").split())
+    _samples.extend(source for name, source in _SAMPLES.items() if name in sys.modules)
+    # Python adapts code that it has run several times, which writes to its pages.
+    for _ in range(3 if "matplotlib.pyplot" in sys.modules else 10):
+        rehearse()
+    if "matplotlib.pyplot" in sys.modules:
+        _cinderbox.helper("figures").prepare_template()
+    for name in "imports", "packages", "syntax", "teardown", "notebook":
+        _cinderbox.helper(name)
+    sys.path.insert(0, own_directory)
+    preloaded = {name.partition(".")[0] for name in sys.modules.keys() - before}
+    _cinderbox.helper("notebook").prepare_template(preloaded)
+    gc.collect()
+    return f",{','.join(preloaded)},"
+
+
+def refresh_randomness() -> None:
+    """For the generators that do not notice a fork, or notice it by a pid that may repeat."""
+    modules = sys.modules
+    urandom = modules["posix"].urandom
+    if "numpy.random" in modules:
+        modules["numpy.random"].seed(memoryview(urandom(32)).cast("I").tolist())
+    if "tempfile" in modules:
+        vars(modules["tempfile"])["_name_sequence"] = None
+    if "_ssl" in modules:
+        modules["_ssl"].RAND_add(urandom(48), 48)
+    if "multiprocessing.process" in modules:
+        modules["multiprocessing.process"].current_process().authkey = urandom(32)
+    if "sympy.core.random" in modules:
+        modules["sympy.core.random"].seed()

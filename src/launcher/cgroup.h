@@ -1,0 +1,25 @@
+/*
+ * Memory cgroups: one for the realm beneath the one that we were started in, and one in it for each
+ * cell. Where there is none to be had, `fd` stays -1 and these functions do nothing.
+ */
+#pragma once
+
+#include <stdint.h>
+#include <sys/types.h>
+
+typedef struct {
+    int fd;
+    int parent_fd;
+    const struct CgroupFiles *files; /* their names differ between the two versions */
+    char name[32];
+} Cgroup;
+
+/* Outside the realm. If `owner` is not 0, that host user is to manage it. */
+void cgroup_create(Cgroup *realm, uid_t owner);
+void cgroup_remove(const Cgroup *realm);
+
+/* Inside. A failure ends the process. A guest joins by writing "0" to `*join_fd`. */
+Cgroup cgroup_create_cell(const Cgroup *realm, unsigned place, int64_t max_bytes, int *join_fd);
+void cgroup_remove_cell(const Cgroup *realm, unsigned place);
+/* How many processes the kernel has killed for lack of memory. */
+int64_t cgroup_kills(const Cgroup *cell);

@@ -1,0 +1,127 @@
+/*
+ * Writes the seccomp filter of templates and guests to stdout. It runs at build time, because
+ * compiling the filter takes longer than a whole run.
+ *
+ * Any call that is not listed fails with ENOSYS, so that libc falls back to an older one. That
+ * covers clone3, whose flags a filter cannot read, and these, which would let a program keep memory
+ * out of sight or leave something behind: memfd_create, System V IPC, message queues, keyrings.
+ */
+#include <errno.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+#include "core/message.h"
+#include "launcher/util.h"
+
+static const char allowed[] =
+    /* Files. */
+    "access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat "
+    "faccessat2 fadvise64 fallocate fchdir fchmod fchmodat fchown fchownat fcntl fdatasync "
+    "fgetxattr flistxattr flock fstat fstatfs fsync ftruncate futimesat getcwd getdents getdents64 "
+    "getxattr inotify_add_watch inotify_init inotify_init1 inotify_rm_watch lchown lgetxattr link "
+    "linkat listxattr llistxattr lseek lstat mkdir mkdirat mknod mknodat newfstatat open openat "
+    "pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readahead readlink "
+    "readlinkat readv rename renameat renameat2 rmdir sendfile stat statfs statx symlink symlinkat "
+    "truncate umask unlink unlinkat utime utimensat utimes write writev "
+    /* Memory. */
+    "brk get_mempolicy madvise membarrier mlock mmap mprotect mremap msync munlock munmap "
+    /* Processes and threads. */
+    "arch_prctl capget capset execve execveat exit exit_group fork futex getcpu getegid geteuid "
+    "getgid getgroups getpgid getpgrp getpid getppid getpriority getresgid getresuid getrlimit "
+    "getrusage getsid gettid getuid pidfd_open rseq sched_get_priority_max sched_get_priority_min "
+    "sched_getaffinity sched_getparam sched_getscheduler sched_setaffinity sched_yield "
+    "set_robust_list set_tid_address setgid setgroups setpgid setpriority setregid setresgid "
+    "setresuid setreuid setrlimit setsid setuid sysinfo times uname vfork wait4 waitid "
+    /* Signals. */
+    "kill pause pidfd_send_signal restart_syscall rt_sigaction rt_sigpending rt_sigprocmask "
+    "rt_sigqueueinfo rt_sigreturn rt_sigsuspend rt_sigtimedwait sigaltstack signalfd signalfd4 "
+    "tgkill tkill "
+    /* Time, waiting and randomness. */
+    "alarm clock_getres clock_gettime clock_nanosleep epoll_create epoll_create1 epoll_ctl "
+    "epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 getitimer getrandom gettimeofday "
+    "nanosleep poll ppoll pselect6 select setitimer time timer_create timer_delete "
+    "timer_getoverrun timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime "
+    /* Sockets, which reach no further than the cell's own loopback. */
+    "accept accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmmsg "
+    "recvmsg sendmmsg sendmsg sendto setsockopt shutdown";
+
+/* As on a file system without them, which copying tools expect. */
+static const char attribute_setters[] =
+    "fremovexattr fsetxattr lremovexattr lsetxattr removexattr setxattr";
+
+static const int ioctls[] = { FIOCLEX, FIONBIO, FIONCLEX, FIONREAD, TCGETS, TIOCGPGRP, TIOCGWINSZ };
+static const int prctls[] = { PR_CAPBSET_DROP,     PR_CAPBSET_READ,  PR_GET_DUMPABLE, PR_GET_NAME,
+                              PR_GET_NO_NEW_PRIVS, PR_GET_PDEATHSIG, PR_GET_SECCOMP,  PR_SET_NAME,
+                              PR_SET_NO_NEW_PRIVS, PR_SET_PDEATHSIG };
+static const int protocols[] = { 0, IPPROTO_TCP, IPPROTO_UDP };
+
+#define NEW_NAMESPACES                                                                            \
+    (CLONE_NEWCGROUP | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWUSER | \
+     CLONE_NEWUTS)
+#define ARGUMENT_IS(index, value) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, 0xffffffff, value)
+#define ALLOW_IF(call, ...)                                        \
+    check(seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(call), \
+                           COUNT(((struct scmp_arg_cmp[]){ __VA_ARGS__ })), __VA_ARGS__))
+
+static scmp_filter_ctx filter;
+
+static void check(int result)
+{
+    errno = -result;
+    must("build the filter", result);
+}
+
+static void add_calls(uint32_t action, const char *names)
+{
+    char *copy = strdup(names), *rest = copy;
+
+    for (char *name; (name = strsep(&rest, " "));) {
+        int number = seccomp_syscall_resolve_name(name);
+
+        if (number == __NR_SCMP_ERROR)
+            die("libseccomp does not know %s\n", name);
+        /* A negative number is a call that this architecture does not have. */
+        if (number >= 0)
+            check(seccomp_rule_add(filter, action, number, 0));
+    }
+    free(copy);
+}
+
+static void add_conditional_calls(void)
+{
+    ALLOW_IF(clone, SCMP_A0(SCMP_CMP_MASKED_EQ, NEW_NAMESPACES | CLONE_PARENT, 0));
+    ALLOW_IF(setns, ARGUMENT_IS(0, SETNS_FD));
+    /* The limits of other processes are off limits: without root, the init shares our user. */
+    ALLOW_IF(prlimit64, ARGUMENT_IS(0, 0));
+    ALLOW_IF(prctl, ARGUMENT_IS(0, PR_SET_DUMPABLE), ARGUMENT_IS(1, 0));
+    for (size_t i = 0; i < COUNT(prctls); i++)
+        ALLOW_IF(prctl, ARGUMENT_IS(0, prctls[i]));
+    for (size_t i = 0; i < COUNT(ioctls); i++)
+        ALLOW_IF(ioctl, ARGUMENT_IS(1, ioctls[i]));
+
+    ALLOW_IF(socket, ARGUMENT_IS(0, AF_UNIX));
+    ALLOW_IF(socketpair, ARGUMENT_IS(0, AF_UNIX));
+    for (size_t i = 0; i < COUNT(protocols); i++) {
+        ALLOW_IF(socket, ARGUMENT_IS(0, AF_INET), ARGUMENT_IS(2, protocols[i]));
+        ALLOW_IF(socket, ARGUMENT_IS(0, AF_INET6), ARGUMENT_IS(2, protocols[i]));
+    }
+}
+
+int main(void)
+{
+    filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
+    check(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS)));
+    /* A binary tree of calls, in place of a list. */
+    check(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2));
+    add_calls(SCMP_ACT_ALLOW, allowed);
+    add_calls(SCMP_ACT_ERRNO(ENOTSUP), attribute_setters);
+    add_conditional_calls();
+    check(seccomp_export_bpf(filter, STDOUT_FILENO));
+    seccomp_release(filter);
+    return 0;
+}

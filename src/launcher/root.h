@@ -1,0 +1,38 @@
+/*
+ * The file system that programs see. A layout is a NULL-terminated list of triples:
+ *
+ *     bind PATH ""         the host's file or directory, read-only
+ *     link PATH TARGET     a symbolic link
+ *     text PATH CONTENT    a small file
+ *
+ * A failed step ends the process.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define GUEST_MODULE_PATH "/.cinderbox/guest.so"
+
+enum {
+    N_SCRATCH_DIRS = 4,
+};
+
+/* The writable directories, which share one tmpfs. The first is the work directory. */
+extern const struct ScratchDir {
+    const char *path;
+    mode_t mode;
+} scratch_dirs[N_SCRATCH_DIRS];
+
+/*
+ * Outside the realm: opens what is to be bound, as the realm's mount namespace sees it, and sends
+ * it there. The realm's own user could not reach into a private home directory.
+ */
+void root_send_sources(char **layout, int realm_root_fd, int socket);
+/* Inside: builds the root and moves into it. Returns whether it has a /proc. */
+bool root_enter(char **layout, int socket, int host_proc_fd);
+
+/* In a copy of the realm's mount namespace: makes the scratch directories new and writable. */
+void root_mount_scratch(int64_t max_bytes);
+void root_mount_proc(void);

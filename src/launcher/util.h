@@ -1,0 +1,33 @@
+/* Small things that the launcher's files share. Each returns -1 with errno set on failure. */
+#pragma once
+
+#include <dirent.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "core/fd.h"
+#include "core/must.h"
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+/* The start of a small file, such as those of /proc, as a string. */
+int file_read(int dir_fd, const char *name, char *text, size_t capacity);
+int file_printf(int dir_fd, const char *name, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+/* The number after `label` in a text, or 0. */
+int64_t labelled_number(const char *text, const char *label);
+
+/* Every entry but "." and "..". */
+DIR *directory_open(int dir_fd, const char *name);
+struct dirent *directory_next(DIR *directory);
+void directory_close(DIR **directory);
+#define auto_directory __attribute__((cleanup(directory_close)))
+
+/* fork(), into new namespaces. */
+pid_t fork_into(int namespaces);
+/* Closes every descriptor but the standard ones and those listed, of which -1 is ignored. */
+int close_all_but(const int *kept, size_t count);
+/* A descriptor that is readable when a child has exited. */
+int child_signal_fd(void);
+int64_t now_us(void);

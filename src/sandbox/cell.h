@@ -1,0 +1,53 @@
+/* The supervisor's handle on a cell: see launcher/cell.h. Counted by reference. */
+#pragma once
+
+#include "core/loop.h"
+#include "sandbox/launcher.h"
+
+typedef enum {
+    CELL_STARTING,
+    CELL_READY,
+    CELL_LOST,
+} CellState;
+
+typedef struct Cell Cell;
+/* `status` is NULL if the cell is lost. */
+typedef void (*StatusFunc)(const CellStatus *status, void *data);
+
+struct Cell {
+    CellState state;
+    CellTerms terms;
+    int ways[MESSAGE_MAX_FDS - GUEST_PID_NS]; /* into it, for a guest */
+    gsize way_count;
+    guint32 memory_kills; /* that have been blamed on a run already */
+
+    /* For files.c, whose worker threads hold `lock`. */
+    GMutex lock;
+    int files_fd;
+    GHashTable *seen; /* path to Stamp */
+
+    Launcher *launcher;
+    guint32 id;
+    int control_fd;
+    Watch *watch;
+    Timer *watchdog;
+    GQueue queries;
+    void (*started)(Cell *cell, void *data);
+    void *data;
+};
+
+/* `started` is called once, when it is ready or lost. */
+Cell *cell_new(Launcher *launcher, void (*started)(Cell *cell, void *data), void *data,
+               GError **error);
+Cell *cell_ref(Cell *cell);
+/* The last reference closes it. */
+void cell_unref(Cell *cell);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Cell, cell_unref)
+/* Kills all that is in it. */
+void cell_close(Cell *cell);
+
+/* From now until a sweep leaves it pristine, its init polls its memory. */
+void cell_watch_memory(Cell *cell);
+void cell_signal(Cell *cell, pid_t guest, int signo, gboolean group);
+/* Always calls back, from the loop, and keeps the cell until then. */
+void cell_query(Cell *cell, CellQuery query, StatusFunc callback, void *data);

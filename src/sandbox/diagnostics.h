@@ -1,0 +1,13 @@
+/* The stderr of a process of ours, kept in order to say why it failed. */
+#pragma once
+
+#include <glib.h>
+
+typedef struct Diagnostics Diagnostics;
+
+/* The caller hands `*write_fd` to the process, and closes it. */
+Diagnostics *diagnostics_new(int *write_fd, GError **error);
+/* The last lines written since the last call, as one line; or `fallback`. */
+char *diagnostics_take(Diagnostics *diagnostics, const char *fallback);
+void diagnostics_free(Diagnostics *diagnostics);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Diagnostics, diagnostics_free)

@@ -1,0 +1,13 @@
+/* Writes to a guest, which may never read, without blocking. */
+#pragma once
+
+#include <glib.h>
+
+typedef struct Feed Feed;
+
+/* Each takes `fd`, which must not block, and closes it when all is written or the reader has gone.
+ */
+Feed *feed_new(int fd, GBytes *data);
+/* Passes on what comes from `source_fd`, which is borrowed, as fast as the guest takes it. */
+Feed *feed_new_relay(int fd, int source_fd);
+void feed_free(Feed *feed);

@@ -1,0 +1,258 @@
+#include "sandbox/guest.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "core/error.h"
+#include "core/fd.h"
+
+enum {
+    CHUNK_BYTES = 64 * 1024,
+    /* More than a pipe or socket can hold, so a drain ends even while something goes on writing. */
+    DRAIN_CHUNKS = 20,
+};
+
+static void take_output(GuestInput *input, const char *bytes, gsize size)
+{
+    Guest *guest = input->guest;
+    const GuestHandler *handler = &guest->handler;
+
+    capture_add(input->capture, bytes, size);
+    if (handler->output)
+        handler->output(input - guest->streams, bytes, size, handler->data);
+    if (capture_size(input->capture) > guest->flood_bytes && !guest->flooded) {
+        guest->flooded = TRUE;
+        if (handler->flooded)
+            handler->flooded(handler->data);
+    }
+}
+
+/* Returns whether there may be more. */
+static gboolean input_read(GuestInput *input)
+{
+    Claims *claims = input->guest->claims;
+    char chunk[CHUNK_BYTES];
+
+    if (!input->watch)
+        return FALSE;
+    ssize_t size = read(input->fd, chunk, sizeof chunk);
+    gboolean at_end = size == 0 || (size < 0 && errno != EAGAIN);
+
+    if (size > 0 && input->capture)
+        take_output(input, chunk, size);
+    else if (size > 0)
+        claims_feed(claims, chunk, size);
+    if (at_end || (input->capture && capture_size(input->capture) > input->guest->flood_bytes))
+        g_clear_pointer(&input->watch, watch_free);
+    return size == sizeof chunk || (size > 0 && !input->capture);
+}
+
+static void input_drain(GuestInput *input)
+{
+    for (int chunks = 0; chunks < DRAIN_CHUNKS && input_read(input); chunks++)
+        continue;
+}
+
+static void on_readable(guint32 events, void *data)
+{
+    GuestInput *input = data;
+    Guest *guest = input->guest;
+    Phase before = guest->claims->phase;
+
+    input_read(input);
+    if (before != PHASE_IDLE && guest->claims->phase == PHASE_IDLE && guest->handler.idle)
+        guest->handler.idle(guest, guest->handler.data);
+}
+
+void guest_drain(Guest *guest)
+{
+    for (Stream stream = 0; stream < N_STREAMS; stream++)
+        input_drain(&guest->streams[stream]);
+}
+
+static void on_exited(const Exit *exit, void *data)
+{
+    Guest *guest = data;
+
+    input_drain(&guest->channel);
+    g_clear_pointer(&guest->channel.watch, watch_free);
+    guest->has_ended = TRUE;
+    guest->is_lost = !exit;
+    if (exit)
+        guest->exit = *exit;
+    if (guest->handler.ended)
+        guest->handler.ended(guest, guest->handler.data);
+}
+
+/* Our end does not block. Any user may open theirs again, as /dev/stdout does. */
+static gboolean make_pipe(int *ours, int *theirs, gboolean we_write)
+{
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) < 0)
+        return FALSE;
+    *ours = ends[we_write];
+    *theirs = ends[!we_write];
+    return fcntl(*ours, F_SETFL, O_NONBLOCK) == 0 && fchmod(*theirs, we_write ? 0444 : 0222) == 0;
+}
+
+static gboolean make_descriptors(Guest *guest, int theirs[GUEST_PID_NS], GError **error)
+{
+    int pair[2];
+
+    if (!make_pipe(&guest->stdin_fd, &theirs[GUEST_STDIN], TRUE) ||
+        !make_pipe(&guest->streams[STREAM_STDOUT].fd, &theirs[GUEST_STDOUT], FALSE) ||
+        !make_pipe(&guest->streams[STREAM_STDERR].fd, &theirs[GUEST_STDERR], FALSE) ||
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        return error_from_errno(error, errno, "cannot connect to a new sandbox");
+    guest->channel.fd = pair[0];
+    theirs[GUEST_CHANNEL] = pair[1];
+    fcntl(guest->channel.fd, F_SETFL, O_NONBLOCK);
+    return TRUE;
+}
+
+static void input_listen(GuestInput *input)
+{
+    input->watch = watch_new(input->fd, EPOLLIN, on_readable, input);
+}
+
+Guest *guest_new(Template *template, Cell *cell, const Limits *limits, const GuestHandler *handler,
+                 GError **error)
+{
+    int theirs[GUEST_PID_NS] = { -1, -1, -1, -1 };
+    Guest *guest = g_new(Guest, 1);
+
+    *guest = (Guest){
+        *handler,
+        cell_ref(cell),
+        template_ref(template),
+        claims_new(limits->max_output_bytes),
+        .flood_bytes = limits->max_output_bytes * OUTPUT_STOP_FACTOR,
+        .channel = { guest, -1 },
+        .stdin_fd = -1,
+    };
+    for (Stream stream = 0; stream < N_STREAMS; stream++)
+        guest->streams[stream] =
+            (GuestInput){ guest, -1, NULL, capture_new(limits->max_output_bytes) };
+    if (make_descriptors(guest, theirs, error))
+        guest->id = template_fork(template, cell, theirs, on_exited, guest, error);
+    for (gsize i = 0; i < G_N_ELEMENTS(theirs); i++)
+        fd_close(&theirs[i]);
+    if (!guest->id) {
+        guest_free(guest);
+        return NULL;
+    }
+    input_listen(&guest->channel);
+    for (Stream stream = 0; stream < N_STREAMS; stream++)
+        input_listen(&guest->streams[stream]);
+    return guest;
+}
+
+static void input_clear(GuestInput *input)
+{
+    watch_free(input->watch);
+    fd_close(&input->fd);
+    capture_free(input->capture);
+}
+
+void guest_free(Guest *guest)
+{
+    if (!guest)
+        return;
+    template_forget(guest->template, guest->id);
+    template_unref(guest->template);
+    cell_unref(guest->cell);
+    feed_free(guest->task_feed);
+    feed_free(guest->stdin_feed);
+    fd_close(&guest->stdin_fd);
+    input_clear(&guest->channel);
+    for (Stream stream = 0; stream < N_STREAMS; stream++)
+        input_clear(&guest->streams[stream]);
+    claims_free(guest->claims);
+    g_free(guest);
+}
+
+static void append_bytes(GString *task, TaskHeader *header, Part part, GBytes *bytes)
+{
+    if (!bytes)
+        return;
+    header->sizes[part] = g_bytes_get_size(bytes);
+    g_string_append_len(task, g_bytes_get_data(bytes, NULL), header->sizes[part]);
+    g_string_append_c(task, '\0');
+}
+
+static void append_list(GString *task, TaskHeader *header, Part part, GStrv list)
+{
+    gsize start = task->len;
+
+    if (!list)
+        return;
+    for (; *list; list++)
+        g_string_append_len(task, *list, strlen(*list) + 1);
+    header->sizes[part] = task->len - start;
+    g_string_append_c(task, '\0');
+}
+
+static GBytes *encode_task(TaskKind kind, const Job *job, gboolean hurry)
+{
+    TaskHeader header = { kind, job->static_only, job->may_be_prose, hurry };
+    GString *task = g_string_set_size(g_string_new(NULL), sizeof header);
+
+    memset(header.sizes, -1, sizeof header.sizes);
+    append_bytes(task, &header, PART_CODE, job->code);
+    append_bytes(task, &header, PART_SETUP, job->setup);
+    append_bytes(task, &header, PART_TEST, job->test);
+    append_bytes(task, &header, PART_STDIN, kind == TASK_CELL ? job->stdin_data : NULL);
+    append_list(task, &header, PART_ALLOWED_IMPORTS, job->allowed_imports);
+    append_list(task, &header, PART_PACKAGES, job->packages);
+    append_list(task, &header, PART_ENVIRONMENT, job->environment);
+    append_list(task, &header, PART_COMMAND, job->command);
+    memcpy(task->str, &header, sizeof header);
+    return g_string_free_to_bytes(task);
+}
+
+static void write_task(Guest *guest, TaskKind kind, const Job *job, gboolean hurry)
+{
+    g_autoptr(GBytes) task = encode_task(kind, job, hurry);
+    gsize size = g_bytes_get_size(task);
+    ssize_t sent = send(guest->channel.fd, g_bytes_get_data(task, NULL), size, MSG_NOSIGNAL);
+
+    g_clear_pointer(&guest->task_feed, feed_free);
+    if (sent != (ssize_t)size) {
+        g_autoptr(GBytes) rest = g_bytes_new_from_bytes(task, MAX(sent, 0), size - MAX(sent, 0));
+
+        guest->task_feed = feed_new(fcntl(guest->channel.fd, F_DUPFD_CLOEXEC, 0), rest);
+    }
+}
+
+void guest_rehearse(Guest *guest)
+{
+    guest->rehearsed = guest->claims->rehearsing = TRUE;
+    write_task(guest, TASK_REHEARSE, &(Job){ 0 }, FALSE);
+}
+
+void guest_send(Guest *guest, TaskKind kind, const Job *job, gboolean hurry)
+{
+    claims_begin(guest->claims, kind == TASK_CELL);
+    if (kind != TASK_CELL && job->stdin_data)
+        guest->stdin_feed = feed_new(fd_steal(&guest->stdin_fd), job->stdin_data);
+    else if (kind != TASK_CELL && job->stdin_fd >= 0)
+        guest->stdin_feed = feed_new_relay(fd_steal(&guest->stdin_fd), job->stdin_fd);
+    fd_close(&guest->stdin_fd);
+    write_task(guest, kind, job, hurry);
+}
+
+char *guest_explain(Guest *guest)
+{
+    Output said = { g_string_new(NULL) };
+
+    guest_drain(guest);
+    capture_take(guest->streams[STREAM_STDERR].capture, &said);
+    g_autofree char *text = g_strstrip(g_string_free(said.text, FALSE));
+    const char *last_line = strrchr(text, '\n');
+
+    if (guest->exit.errnum)
+        return g_strdup_printf("cannot fork a sandbox: %s", g_strerror(guest->exit.errnum));
+    return g_strdup(last_line ? last_line + 1 : *text ? text : "the sandbox died as it started");
+}

@@ -1,0 +1,69 @@
+#include "sandbox/host.h"
+
+#include <fcntl.h>
+#include <sched.h>
+
+#include "core/fd.h"
+
+/* The number at a position among the words of a small file, or -1. */
+static gint64 read_number(const char *path, int position)
+{
+    auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
+    char text[256] = "", *next = text;
+
+    if (fd < 0 || read(fd, text, sizeof text - 1) <= 0)
+        return -1;
+    while (position-- > 0 && next)
+        next = strchr(next + 1, ' ');
+    return next && g_ascii_isdigit(next[*next == ' ']) ? g_ascii_strtoll(next, NULL, 10) : -1;
+}
+
+static int count_cores(void)
+{
+    cpu_set_t allowed;
+    int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                                    : (int)g_get_num_processors();
+    gint64 quota = MAX(read_number("/sys/fs/cgroup/cpu.max", 0),
+                       read_number("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", 0));
+
+    if (quota <= 0)
+        return cores;
+    gint64 period = MAX(read_number("/sys/fs/cgroup/cpu.max", 1),
+                        read_number("/sys/fs/cgroup/cpu/cpu.cfs_period_us", 0));
+    return period > 0 ? MIN(cores, (quota + period - 1) / period) : cores;
+}
+
+int host_cores(void)
+{
+    static int cores;
+
+    if (!cores)
+        cores = count_cores();
+    return cores;
+}
+
+gboolean host_has_idle_core(void)
+{
+    /* The runnable tasks, of which we are one. */
+    return read_number("/proc/loadavg", 3) <= host_cores();
+}
+
+const char *host_remedy(const char *failure)
+{
+    if (strstr(failure, "Python") || strstr(failure, "preload") ||
+        strstr(failure, "cannot start /"))
+        return "name a CPython from 3.10 to 3.14, whose files all users may read, with --python";
+    if (strstr(failure, "cgroup"))
+        return "start cinderbox in a delegated cgroup (systemd-run --user --scope -p "
+               "Delegate=yes), "
+               "or pass --cgroup off";
+    if (read_number("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", 0) == 1 &&
+        geteuid() != 0)
+        return "AppArmor restricts user namespaces here: install the profile in deploy/apparmor";
+    if (read_number("/proc/sys/kernel/unprivileged_userns_clone", 0) == 0 && geteuid() != 0)
+        return "allow user namespaces: sysctl kernel.unprivileged_userns_clone=1";
+    if (read_number("/proc/sys/user/max_user_namespaces", 0) == 0)
+        return "allow user namespaces: sysctl user.max_user_namespaces=15000";
+    return "allow user and mount namespaces; in a container, use the seccomp profile in "
+           "deploy/seccomp";
+}

@@ -1,0 +1,23 @@
+/* The supervisor's handle on the launcher, which starts templates and cells: see launcher/main.c.
+ */
+#pragma once
+
+#include "core/message.h"
+#include "core/settings.h"
+
+typedef struct Launcher Launcher;
+
+/* Does not wait for it: a failure to build the realm shows when its first child fails. */
+Launcher *launcher_new(const Settings *settings, GError **error);
+/* Ends everything that it has started, and waits for that if `wait`. */
+void launcher_free(Launcher *launcher, gboolean wait);
+
+/* Gives the message a new id. Starts the launcher again if it has died. */
+gboolean launcher_request(Launcher *launcher, Message *message, const char *text, const int fds[2],
+                          GError **error);
+void launcher_kill(Launcher *launcher, guint32 id);
+/* Why a child may have failed to start; `fallback` if the launcher has not said. */
+char *launcher_explain(Launcher *launcher, const char *fallback);
+
+/* A pair of packet sockets. */
+gboolean packet_sockets(int *ours, int *theirs, GError **error);

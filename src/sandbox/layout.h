@@ -1,0 +1,12 @@
+/* What programs see of the host: a few directories, read-only, and a fixed environment. */
+#pragma once
+
+#include "core/settings.h"
+
+typedef struct {
+    GStrv arguments; /* of the launcher: see launcher/main.c and launcher/root.h */
+    GStrv environment;
+} Layout;
+
+Layout *layout_new(const Settings *settings, GError **error);
+void layout_free(Layout *layout);

@@ -1,0 +1,20 @@
+sources += files(
+  'cell.c',
+  'cells.c',
+  'claims.c',
+  'diagnostics.c',
+  'execution.c',
+  'feed.c',
+  'files.c',
+  'guest.c',
+  'host.c',
+  'interpreter.c',
+  'launcher.c',
+  'layout.c',
+  'lineage.c',
+  'pool.c',
+  'recipes.c',
+  'template.c',
+  'verdict.c',
+)
+sources += custom_target(output: 'launcher_stamp.h', input: launcher, kwargs: stamp)

@@ -1,0 +1,22 @@
+/* Which modules each kind of template imports, and which kind suits a program. */
+#pragma once
+
+#include "core/job.h"
+
+enum {
+    RECIPE_BARE = 0,
+    RECIPE_PRELOAD = 8, /* the operator's own */
+    N_RECIPES,
+};
+
+const char *recipe_name(guint recipe);
+/* `preload` is the operator's list, or NULL. */
+char *recipe_modules(guint recipe, GStrv preload);
+
+/* By a lexical scan, whose mistakes cost only time. */
+guint recipe_for_job(const Job *job, GStrv preload);
+/* `modules` is NULL for the data stack. */
+guint recipe_for_modules(GStrv modules, GStrv preload);
+
+/* The top-level modules that a Job's own files, given or written, might provide. */
+GStrv job_own_modules(const Job *job);

@@ -1,0 +1,184 @@
+#include "sandbox/verdict.h"
+
+#include <sys/wait.h>
+
+enum {
+    MESSAGE_CHARS = 500,
+};
+
+static char *describe_exception(const Exception *exception, const Claims *claims)
+{
+    const char *message = exception->message ?: "";
+    GString *text = g_string_new(exception->type ?: "An exception");
+
+    if (exception->line)
+        g_string_append_printf(text, " on line %d", exception->line);
+    if (exception->line && exception->column)
+        g_string_append_printf(text, ", column %d", exception->column);
+    if (!exception->line && claims->started)
+        g_string_append(text, claims->test_started ? " in the test" : " in the setup");
+    if (*message) {
+        glong length = g_utf8_strlen(message, -1);
+        g_autofree char *start = g_utf8_substring(message, 0, MIN(length, MESSAGE_CHARS));
+
+        g_string_append_printf(text, ": %s%s", g_strstrip(g_strdelimit(start, "\r\n", ' ')),
+                               length > MESSAGE_CHARS ? "..." : "");
+    }
+    if (!strchr(".?!", text->str[text->len - 1]))
+        g_string_append_c(text, '.');
+    return g_string_free(text, FALSE);
+}
+
+/* The exception, the guest's note and `more`, whichever there are. */
+static void fail_as_claimed(Result *result, Status status, const Claims *claims, const char *more)
+{
+    g_autofree char *exception =
+        result->exception ? describe_exception(result->exception, claims) : NULL;
+    const char *parts[] = { exception, claims->note, more };
+    g_autoptr(GString) text = g_string_new(NULL);
+
+    for (gsize i = 0; i < G_N_ELEMENTS(parts); i++) {
+        if (parts[i])
+            g_string_append_printf(text, "%s%s", text->len ? " " : "", parts[i]);
+    }
+    result_fail(result, status, "%s", text->str);
+}
+
+static void refuse(Result *result, const Claims *claims)
+{
+    static const Refusal refusals[N_REFUSED] = {
+        [REFUSED_JOB] = REFUSAL_JOB,
+        [REFUSED_SYNTAX] = REFUSAL_SYNTAX,
+        [REFUSED_PROSE] = REFUSAL_EXTRACTION,
+        [REFUSED_IMPORT] = REFUSAL_IMPORTS,
+    };
+    const Exception *exception = result->exception;
+    gboolean too_deep = exception && (g_strcmp0(exception->type, "RecursionError") == 0 ||
+                                      g_strcmp0(exception->type, "MemoryError") == 0);
+
+    fail_as_claimed(result, STATUS_REJECTED, claims,
+                    too_deep ? "The code is nested too deeply to compile." : NULL);
+    result->refusal = refusals[claims->refusal];
+}
+
+/* The kernel refuses these two with an error, which the program has then failed to handle. */
+static const char *limit_behind(const Result *result, const Observations *seen, char **advice)
+{
+    const char *message = result->exception ? result->exception->message ?: "" : "";
+
+    if (seen->cell.disk_full || strstr(message, "[Errno 28]") || strstr(message, "[Errno 27]")) {
+        g_autofree char *size = text_size(seen->limits->disk_bytes);
+
+        *advice = g_strdup_printf("Files are limited to %s in all.", size);
+        return "disk";
+    }
+    if (strstr(message, "[Errno 11]") || strstr(message, "can't start new thread")) {
+        *advice =
+            g_strdup_printf("Processes and threads are limited to %" G_GINT64_FORMAT " in all.",
+                            seen->limits->processes);
+        return "processes";
+    }
+    return NULL;
+}
+
+static void judge_failure(Result *result, const Claims *claims, const Observations *seen, int signo)
+{
+    g_autofree char *advice = NULL;
+    const char *limit = limit_behind(result, seen, &advice);
+
+    if (result->exception && (!signo || signo == SIGINT))
+        fail_as_claimed(result, STATUS_ERROR, claims, advice);
+    else if (signo)
+        result_fail(result, STATUS_ERROR, "The program was killed by signal %d (%s).%s%s", signo,
+                    g_strsignal(signo), advice ? " " : "", advice ?: "");
+    else
+        result_fail(result, STATUS_ERROR, "The program exited with status %d.%s%s",
+                    result->exit_status, advice ? " " : "", advice ?: "");
+    result->limit = limit;
+    if (claims->refusal == REFUSED_LATE_IMPORT)
+        result->refusal = REFUSAL_IMPORTS;
+}
+
+static gboolean judge_limits(Result *result, const Guest *guest, const Observations *seen)
+{
+    const Limits *limits = seen->limits;
+
+    if (seen->out_of_memory) {
+        g_autofree char *size = text_size(limits->memory_bytes);
+
+        result_fail(result, STATUS_MEMORY_LIMIT,
+                    "The program used more than %s of memory; work on less data at a time.", size);
+    } else if (guest->flooded) {
+        g_autofree char *size = text_size(guest->flood_bytes);
+
+        result_fail(result, STATUS_OUTPUT_LIMIT,
+                    "The program printed more than %s; print less, or write to a file.", size);
+    } else if (seen->stop == STOP_TIME) {
+        result_fail(result, STATUS_TIMEOUT, "The program did not finish within %g s.",
+                    job_timeout_ms(seen->job, limits) / 1000.0);
+    }
+    return result->status != STATUS_OK;
+}
+
+static void judge(Result *result, Guest *guest, const Observations *seen)
+{
+    const Claims *claims = guest->claims;
+    int status = guest->exit.wait_status;
+    int signo = guest->has_ended && WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    gboolean never_started = seen->kind == TASK_PROGRAM && claims->phase == PHASE_CHECKING;
+
+    result->exit_status = !guest->has_ended ? claims->cell_done.exit_status & 0xff
+                          : signo           ? 128 + signo
+                                            : WEXITSTATUS(status);
+    if (seen->fault) {
+        result_fail(result, STATUS_UNAVAILABLE, "The sandbox failed: %s.", seen->fault);
+    } else if (judge_limits(result, guest, seen)) {
+        return;
+    } else if (claims->refusal && !claims->started) {
+        refuse(result, claims);
+    } else if (never_started && signo == SIGSEGV) {
+        result_fail(result, STATUS_REJECTED, "The code is nested too deeply to compile.");
+        result->refusal = REFUSAL_SYNTAX;
+    } else if (never_started && result->exit_status) {
+        result_fail(result, STATUS_UNAVAILABLE, "The sandbox died before the program started.");
+    } else if (result->exit_status) {
+        judge_failure(result, claims, seen, signo);
+    } else if (seen->job->test && !seen->job->static_only && !claims->test_started) {
+        result_fail(result, STATUS_ERROR, "The program exited before its test started.");
+    }
+}
+
+static void add_usage(Result *result, const Guest *guest, const Observations *seen)
+{
+    const Claims *claims = guest->claims;
+    gint64 cpu_us =
+        claims->cell_is_done ? claims->cell_done.cpu_us : guest->exit.cpu_us - claims->ready.cpu_us;
+    gint64 peak_bytes =
+        claims->cell_is_done ? claims->cell_done.peak_bytes : guest->exit.peak_bytes;
+
+    result->wall_ms = seen->wall_us / 1000.0;
+    result->cpu_ms =
+        MAX(cpu_us, 0) / 1000.0 + (result->in_session ? 0 : seen->cell.orphan_cpu_us / 1000.0);
+    result->peak_memory_bytes = MAX(MAX(peak_bytes, seen->cell.peak_bytes), 0);
+}
+
+Result *verdict_reach(Guest *guest, const Observations *seen)
+{
+    Claims *claims = guest->claims;
+    Result *result = claims->result;
+
+    claims->result = result_new();
+    for (Stream stream = 0; stream < N_STREAMS; stream++)
+        capture_take(guest->streams[stream].capture, &result->output[stream]);
+    if (claims->value) {
+        result->value.text = g_string_new(NULL);
+        capture_take(claims->value, &result->value);
+    }
+    result->in_session = seen->kind == TASK_CELL && !seen->job->static_only;
+    result->finished = seen->kind == TASK_COMMAND ? !seen->stop : claims->finished;
+    result->isolation = "namespaces";
+    result->memory_enforcement = guest->cell->terms.has_cgroup ? "cgroup" : "polling";
+    judge(result, guest, seen);
+    add_usage(result, guest, seen);
+    return result;
+}

@@ -1,0 +1,26 @@
+/* Weighs what we saw of a run against what its guest claims. */
+#pragma once
+
+#include "sandbox/guest.h"
+
+/* Why we stopped a guest. */
+typedef enum {
+    STOP_NONE,
+    STOP_TIME,
+    STOP_OUTPUT,
+    STOP_CANCEL,
+} Stop;
+
+typedef struct {
+    TaskKind kind;
+    const Job *job;
+    const Limits *limits;
+    Stop stop;
+    gboolean out_of_memory;
+    CellStatus cell;
+    const char *fault; /* ours, or NULL */
+    gint64 wall_us;
+} Observations;
+
+/* Takes the guest's output and claims. */
+Result *verdict_reach(Guest *guest, const Observations *seen);
