@@ -8,6 +8,7 @@
  */
 #include <fcntl.h>
 #include <grp.h>
+#include <poll.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -63,10 +64,8 @@ static void map_ids(int process_fd, uint32_t first_id)
 
 __attribute__((noreturn)) static void enter_realm(Realm *realm, char **layout, int outside_fd)
 {
-    Packet packet;
-
-    if (packet_receive(outside_fd, &packet, 0) < 0)
-        _exit(125);
+    /* The hang-up says that our ids are mapped and that every source is waiting in the socket. */
+    must("wait for the launcher", poll(&(struct pollfd){ outside_fd }, 1, -1));
     must("take the realm's group", setresgid(0, 0, 0));
     must("take the realm's user", setresuid(0, 0, 0));
     must("name the host", sethostname("cinderbox", strlen("cinderbox")));
@@ -94,7 +93,6 @@ static pid_t start_realm(Realm *realm, char **layout, uint32_t first_id)
     auto_fd int process_fd = must("open /proc", open(path, O_PATH | O_CLOEXEC));
     auto_fd int root_fd = must("open the realm", openat(process_fd, "root", O_PATH | O_CLOEXEC));
     map_ids(process_fd, first_id);
-    message_send(pair[0], &(Message){ MESSAGE_READY }, NULL, NULL, 0);
     root_send_sources(layout, root_fd, pair[0]);
     close(pair[0]);
     return pid;

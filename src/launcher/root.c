@@ -42,7 +42,7 @@ void root_send_sources(char **layout, int realm_root_fd, int socket)
         if (strcmp(item[0], "bind") != 0)
             continue;
         auto_fd int fd = must_at("open", item[1], openat(realm_root_fd, item[1] + 1, O_PATH));
-        message_send(socket, &(Message){ MESSAGE_OPEN }, NULL, &fd, 1);
+        must_at("pass on", item[1], message_send(socket, &(Message){ MESSAGE_OPEN }, NULL, &fd, 1));
     }
 }
 
