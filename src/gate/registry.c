@@ -124,7 +124,8 @@ Entry *registry_open(Registry *registry, const EntrySpec *spec, GError **error)
     g_tree_insert(registry->open, slot->key, slot);
     g_queue_push_tail_link(&registry->by_age, &slot->link);
     entry_touch(&slot->entry);
-    log_event(LOG_INFO, NULL, "session_opened", "%.24s", slot->key);
+    /* Not the whole id, which is half of what it takes to use the session. */
+    log_event(LOG_INFO, NULL, "session_opened", "%s %.12s", spec->kind, slot->entry.id);
     return &slot->entry;
 }
 
@@ -206,8 +207,8 @@ void entry_close(Entry *entry)
     timer_stop(slot->idle);
     g_tree_remove(registry->open, slot->key);
     g_queue_unlink(&registry->by_age, &slot->link);
-    log_event(LOG_INFO, NULL, entry->expired ? "session_expired" : "session_closed", "%.24s",
-              slot->key);
+    log_event(LOG_INFO, NULL, entry->expired ? "session_expired" : "session_closed", "%s %.12s",
+              entry->kind, entry->id);
     if (slot->ended)
         slot->ended(entry);
     session_close(g_steal_pointer(&entry->session));
