@@ -30,3 +30,5 @@ sources += files(
   'native_run.c',
   'operator.c',
 )
+
+sources += custom_target(input: 'openapi.json', output: 'openapi_stamp.h', kwargs: stamp)

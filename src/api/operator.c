@@ -1,6 +1,10 @@
 /* The routes that are about the server itself. */
 #include "api/health.h"
 #include "api/metrics.h"
+#include "api/openapi_stamp.h"
+#include "core/embed.h"
+
+EMBED(openapi_document, "api/openapi.json");
 
 static void health(Request *request)
 {
@@ -13,6 +17,12 @@ static void metrics(Request *request)
                         metrics_render(request->service));
 }
 
+static void openapi(Request *request)
+{
+    request_reply_bytes(request, 200, "application/json",
+                        g_bytes_new_static(openapi_document, EMBEDDED_SIZE(openapi_document)));
+}
+
 static gboolean operator_open(const Service *service, void **state, GError **error)
 {
     *state = health_new(service);
@@ -22,6 +32,7 @@ static gboolean operator_open(const Service *service, void **state, GError **err
 static const Route routes[] = {
     { "GET", "/health", health, .needs_no_token = TRUE },
     { "GET", "/metrics", metrics },
+    { "GET", "/openapi.json", openapi },
     { NULL },
 };
 

@@ -4,8 +4,10 @@ cli_sources = files(
   'files.c',
   'help.c',
   'main.c',
+  'mcp.c',
   'options.c',
   'run.c',
+  'serve.c',
   'tally.c',
 )
 

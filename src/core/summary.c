@@ -77,6 +77,12 @@ static void append_files(GString *out, const Result *result)
 
         g_string_append_printf(out, "[wrote " WORK_DIR "/%s, %s]\n", path, size);
     }
+    for (guint i = 0; i < MIN(result->skipped->len, MAX_LISTED_FILES); i++) {
+        const SkippedFile *file = result->skipped->pdata[i];
+        g_autofree char *path = text_printable(file->path);
+
+        g_string_append_printf(out, "[not returned: %s: %s]\n", path, file->reason);
+    }
     if (result->files->len > MAX_LISTED_FILES)
         g_string_append_printf(out, "[and %u more files]\n", result->files->len - MAX_LISTED_FILES);
 }

@@ -6,11 +6,13 @@
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/path.h"
+#include "core/save.h"
 #include "core/summary.h"
 
 enum {
     MAX_TEXT_BYTES = 16000,
     MAX_IMAGES = 8,
+    MAX_NAMED_FILES = 10,
     /* In base64 this is under the megabyte that desktop clients allow an answer. */
     MAX_ATTACHED_BYTES = 700 * 1024,
 };
@@ -167,6 +169,26 @@ static void attach_images(Call *call, const GPtrArray *images)
                                MAX_IMAGES, MAX_ATTACHED_BYTES / 1024);
 }
 
+static void save_for_user(Call *call, const Result *result, const char *folder)
+{
+    g_autoptr(GPtrArray) saved = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GError) error = NULL;
+
+    result_save(result, folder, FALSE, saved, &error);
+    for (guint i = 0; i < MIN(saved->len, MAX_NAMED_FILES); i++) {
+        g_autofree char *path = text_printable(saved->pdata[i]);
+
+        g_string_append_printf(call->text, "[saved for the user as %s]\n", path);
+    }
+    if (error)
+        g_string_append_printf(call->text, "[not saved for the user: %s]\n", error->message);
+}
+
+static gboolean has_things_to_save(const Call *call, const Result *result)
+{
+    return call->conversation->host.out && (result->files->len || result->images->len);
+}
+
 static void present_result(void *data)
 {
     Call *call = data;
@@ -175,6 +197,8 @@ static void present_result(void *data)
     call->failed = result->status != STATUS_OK;
     summary_append(call->text, result, MAX_TEXT_BYTES);
     attach_images(call, result->images);
+    if (has_things_to_save(call, result))
+        save_for_user(call, result, call->conversation->host.out);
 }
 
 static void on_result(Result *result, void *data)
@@ -183,7 +207,10 @@ static void on_result(Result *result, void *data)
 
     call->run = NULL;
     call->result = result;
-    loop_offload_if_large(result_weight(result), present_result, answer, call);
+    if (has_things_to_save(call, result))
+        loop_offload(present_result, answer, call);
+    else
+        loop_offload_if_large(result_weight(result), present_result, answer, call);
 }
 
 static void start_cell(Call *call)
