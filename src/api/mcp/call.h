@@ -14,7 +14,7 @@ struct Conversation {
     Tie tie;
     char *id;
     GQueue calls;
-    guint copying; /* of the host's files, those still on their way into the session */
+    guint copying; /* files on their way into the session, which calls wait for */
     GString *news; /* for the model, with the next answer */
 };
 

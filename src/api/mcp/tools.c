@@ -44,12 +44,6 @@ static void answer(void *data)
                         named ? json_pack("{ss}", "cinderbox/session", conversation->id) : NULL));
 }
 
-static void answer_error(Call *call, const GError *error)
-{
-    call->error = g_error_copy(error);
-    answer(call);
-}
-
 static Call *first_waiting(const Conversation *conversation)
 {
     for (GList *link = conversation->calls.head; link; link = link->next) {
@@ -59,16 +53,19 @@ static Call *first_waiting(const Conversation *conversation)
     return NULL;
 }
 
+static gboolean check_session(const Call *call, GError **error)
+{
+    return call->entry->session || error_set(error, ERROR_FAILED, "the sandbox was discarded");
+}
+
 static void resume(Call *call)
 {
     void (*next)(Call *) = g_steal_pointer(&call->resume);
 
-    if (call->entry->session) {
+    if (check_session(call, &call->error))
         next(call);
-        return;
-    }
-    error_set(&call->error, ERROR_FAILED, "the sandbox was discarded");
-    answer(call);
+    else
+        answer(call);
 }
 
 static void tell_not_copied(Conversation *conversation, const GError *error)
@@ -77,15 +74,20 @@ static void tell_not_copied(Conversation *conversation, const GError *error)
                            error->message);
 }
 
+static void finish_copy(Conversation *conversation)
+{
+    conversation->copying--;
+    for (Call *call; !conversation->copying && (call = first_waiting(conversation));)
+        resume(call);
+}
+
 static void on_copied(const GError *error, void *data)
 {
     g_autoptr(Conversation) conversation = data;
 
     if (error)
         tell_not_copied(conversation, error);
-    conversation->copying--;
-    for (Call *call; !conversation->copying && (call = first_waiting(conversation));)
-        resume(call);
+    finish_copy(conversation);
 }
 
 static void copy_in(Conversation *conversation, Session *session, const char *path)
@@ -267,8 +269,7 @@ static GBytes *read_content(const Call *call, GError **error)
 static void store_content(void *data)
 {
     Call *call = data;
-    g_autoptr(GBytes) bytes =
-        read_path(call, &call->error) ? read_content(call, &call->error) : NULL;
+    g_autoptr(GBytes) bytes = read_content(call, &call->error);
 
     if (!bytes)
         return;
@@ -282,34 +283,38 @@ static void store_content(void *data)
 static void on_written(const GError *error, void *data)
 {
     Call *call = data;
+    g_autoptr(Conversation) conversation = g_rc_box_acquire(call->conversation);
     g_autofree char *size = text_size(call->size);
 
-    if (error) {
-        answer_error(call, error);
-        return;
-    }
-    g_string_append_printf(call->text, "[wrote " WORK_DIR "/%s, %s]\n", call->path, size);
+    if (error)
+        call->error = g_error_copy(error);
+    if (!call->error)
+        g_string_append_printf(call->text, "[wrote " WORK_DIR "/%s, %s]\n", call->path, size);
     answer(call);
-}
-
-static void start_writing(Call *call)
-{
-    session_write_file(call->entry->session, call->path, fd_steal(&call->fd), on_written, call);
+    finish_copy(conversation);
 }
 
 static void on_stored(void *data)
 {
     Call *call = data;
 
-    if (call->respond)
-        with_session(call, start_writing);
+    if (!call->error && check_session(call, &call->error))
+        session_write_file(call->entry->session, call->path, fd_steal(&call->fd), on_written, call);
     else
-        call_respond(call, NULL);
+        on_written(NULL, call);
+}
+
+/* A model may send a file and the code that reads it in one turn, so later calls wait for this. */
+static void start_writing(Call *call)
+{
+    call->conversation->copying++;
+    loop_offload(store_content, on_stored, call);
 }
 
 static void write_file(Call *call)
 {
-    loop_offload_if_large(json_weight(call->arguments), store_content, on_stored, call);
+    read_path(call, &call->error);
+    with_session(call, start_writing);
 }
 
 static void attach_file(Call *call, GBytes *data)
@@ -344,16 +349,16 @@ static void on_opened(int fd, guint64 size, const GError *error, void *data)
 
     call->fd = fd;
     call->size = size;
-    if (error) {
-        answer_error(call, error);
-    } else if (size > MAX_ATTACHED_BYTES) {
+    if (error)
+        call->error = g_error_copy(error);
+    else if (size > MAX_ATTACHED_BYTES)
         error_set(&call->error, ERROR_TOO_LARGE,
                   "'%s' is larger than %d KiB: look at parts of it with run_python", call->path,
                   MAX_ATTACHED_BYTES / 1024);
+    if (call->error)
         answer(call);
-    } else {
+    else
         loop_offload_if_large(size, present_file, answer, call);
-    }
 }
 
 static void start_reading(Call *call)
