@@ -323,6 +323,13 @@ static void delete_file(Request *request)
         session_delete_file(session, request->data, on_deleted, request);
 }
 
+/* Or the routes of a file would take the request, with an empty path. */
+static void refuse_on_listing(Request *request)
+{
+    request_add_header(request, "Allow", "GET, POST");
+    request_fail_with(request, 405, "method_not_allowed", "name a file after /files/");
+}
+
 static const Route routes[] = {
     { "POST", "/v1/run", run, BODY_JSON, decode_job, (GDestroyNotify)job_unref },
     { "POST", SESSION "/run", run_in_session, BODY_JSON, decode_job, (GDestroyNotify)job_unref },
@@ -336,6 +343,7 @@ static const Route routes[] = {
     { "DELETE", SESSION, close_session },
     { "GET", SESSION "/files", list_files },
     { "POST", SESSION "/files", write_file, BODY_FORM },
+    { "*", SESSION "/files", refuse_on_listing },
     { "PUT", SESSION_FILE, write_file, BODY_RAW },
     { "POST", SESSION_FILE, write_file, BODY_RAW | BODY_FORM },
     { "GET", SESSION_FILE, read_file },

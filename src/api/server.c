@@ -9,14 +9,10 @@ enum {
     CONNECTION_BYTES = 64 * 1024,
 };
 
-static void run_daemon(void *data)
+static void run_daemon(Server *server)
 {
-    Server *server = data;
     MHD_UNSIGNED_LONG_LONG timeout_ms;
 
-    server->awake = FALSE;
-    if (!server->daemon)
-        return;
     mhd.MHD_run(server->daemon);
     if (mhd.MHD_get_timeout(server->daemon, &timeout_ms) != MHD_YES)
         timer_stop(server->timer);
@@ -28,16 +24,25 @@ static void run_daemon(void *data)
         loop_defer(g_steal_pointer(&server->drained), server->drained_data);
 }
 
+static void on_woken(void *data)
+{
+    Server *server = data;
+
+    server->awake = FALSE;
+    if (server->daemon)
+        run_daemon(server);
+}
+
 void server_wake(Server *server)
 {
     if (!server->awake)
-        loop_defer(run_daemon, server);
+        loop_defer(on_woken, server);
     server->awake = TRUE;
 }
 
 static void on_daemon_ready(guint32 events, void *server)
 {
-    server_wake(server);
+    run_daemon(server);
 }
 
 /* Decoding a whole path would lose the difference between "/" and "%2F", and stop at "%00". */

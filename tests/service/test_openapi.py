@@ -1,0 +1,31 @@
+"""The running server against its own /openapi.json."""
+
+import subprocess
+import sys
+
+from server import serve
+
+# 410 as well: it opens sessions whose idle time is a millisecond.
+CONFIG = """
+[checks.positive_data_acceptance]
+expected-statuses = ["2xx", "404", "410", "429"]
+
+[checks.negative_data_rejection]
+expected-statuses = ["4xx"]
+"""
+
+
+def test_schemathesis_finds_no_difference(tmp_path):
+    (tmp_path / "schemathesis.toml").write_text(CONFIG)
+    with serve("--max-timeout", "5", "--timeout", "5", "--max-sessions", "1000") as server:
+        done = subprocess.run(
+            [
+                *(sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"),
+                *("--header", f"Authorization: Bearer {server.token}"),
+                *("--max-examples", "5", "--seed", "1", "--no-color"),
+            ],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+        )
+    assert done.returncode == 0, done.stdout + done.stderr
