@@ -18,6 +18,7 @@ guest_module = shared_module(
   'guest.c',
   'helpers.c',
   'module.c',
+  'pages.c',
   'program.c',
   'report.c',
   'session.c',

@@ -10,6 +10,7 @@
 #include "guest/confine.h"
 #include "guest/guest.h"
 #include "guest/helpers.h"
+#include "guest/pages.h"
 #include "guest/program.h"
 #include "guest/shutdown.h"
 #include "guest/template.h"
@@ -120,5 +121,7 @@ void template_main(void)
     must("report to the supervisor",
          message_send(SOCKET_FD, &(Message){ MESSAGE_READY },
                       PyUnicode_AsUTF8AndSize(imported, NULL), NULL, 0));
+    if (warm)
+        pages_arrange();
     serve_forks(has_preloads);
 }

@@ -67,6 +67,7 @@ def _import_all(names: "list[str]") -> None:
 def warm_up(modules: str) -> str:
     """Returns the top-level modules that a plain Python would not have yet, between commas."""
     before = set(sys.modules)
+    del sys.modules["os"].environ["LD_BIND_NOW"]
     own_directory = sys.path.pop(0)
     _import_all(modules.replace(",", " ").split())
     _samples.extend(source for name, source in _SAMPLES.items() if name in sys.modules)

@@ -4,6 +4,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -78,6 +79,9 @@ void template_exec(const Realm *realm, const Packet *request)
     must("open /proc/self", prctl(PR_SET_DUMPABLE, 1));
     must("raise the OOM score", file_printf(PROC_SELF_FD, "oom_score_adj", "1000"));
     must("forbid core dumps", forbid_core_dumps());
+    /* Else every fork would resolve the same symbols again. The template takes it back out. */
+    if (request->message.template.warm)
+        setenv("LD_BIND_NOW", "1", 1);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     must("forbid new privileges", prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
