@@ -22,9 +22,17 @@ add_project_arguments(
 )
 add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
 
+if get_option('fuzz')
+  add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize-recover=all', language: 'c')
+  add_project_link_arguments('-fsanitize=fuzzer-no-link', language: 'c')
+endif
+
 python = import('python').find_installation()
 
 subdir('src')
 if get_option('tests')
   subdir('tests/unit')
+endif
+if get_option('fuzz')
+  subdir('tests/fuzz')
 endif

@@ -8,12 +8,14 @@
 
 extern const Command run_command;
 extern const Command batch_command;
+extern const Command check_command;
 extern const Command serve_command;
 extern const Command mcp_command;
 
 static const Command *const commands[] = {
     &run_command,
     &batch_command,
+    &check_command,
     &serve_command,
     &mcp_command,
     NULL,

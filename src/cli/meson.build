@@ -1,5 +1,6 @@
 cli_sources = files(
   'batch.c',
+  'check.c',
   'command.c',
   'files.c',
   'help.c',

@@ -201,10 +201,11 @@ static void add_unfenced(GPtrArray *blocks, const Part *part, gsize reply_size)
             rest = ahead;
 
         if (text.start) {
-            /* With no sentence around it, it can be meant as nothing else. */
-            gboolean is_all = span_size(span_trim(text)) == reply_size;
+            /* It is all there is, or it closes a <code> that the prompt opened. */
+            gboolean is_plain =
+                span_size(span_trim(text)) == reply_size || span_starts_with(rest, "</code>");
             Block model = { .form = FORM_UNFENCED,
-                            .language = is_all ? LANGUAGE_PYTHON : LANGUAGE_UNSTATED,
+                            .language = is_plain ? LANGUAGE_PYTHON : LANGUAGE_UNSTATED,
                             .first_line = number };
 
             g_ptr_array_add(blocks, block_new(text, model));
@@ -213,7 +214,23 @@ static void add_unfenced(GPtrArray *blocks, const Part *part, gsize reply_size)
     }
 }
 
-static void add_fenced(GPtrArray *blocks, const Part *part)
+static gboolean is_apology(const Part *part)
+{
+    static const char *const phrases[] = {
+        "oops",    "sorry", "apolog",    "mistake",    "typo",          "a bug",
+        "s wrong", "wait,", "corrected", "correction", "fixed version", "fixed code"
+    };
+    g_autofree char *text = g_ascii_strdown(part->text->str, part->text->len);
+
+    for (gsize i = 0; i < G_N_ELEMENTS(phrases); i++) {
+        if (strstr(text, phrases[i]))
+            return TRUE;
+    }
+    return FALSE;
+}
+
+/* `before` is the Part before it, or NULL. */
+static void add_fenced(GPtrArray *blocks, const Part *part, const Part *before)
 {
     gboolean is_python = part->kind == PART_MARKED || tag_is_python(part->tag);
     Block model = {
@@ -223,10 +240,10 @@ static void add_fenced(GPtrArray *blocks, const Part *part)
                                            : LANGUAGE_UNSTATED,
         .first_line = part->line,
         .unclosed = part->unclosed,
+        .follows_apology = before && before->kind == PART_PROSE && is_apology(before),
     };
 
-    if (!span_is_blank(span_of(part->text->str)))
-        g_ptr_array_add(blocks, block_new(span_of(part->text->str), model));
+    g_ptr_array_add(blocks, block_new(span_of(part->text->str), model));
 }
 
 /* Nothing but this tells "~~~python" or "[/PYTHON]" from an expression. */
@@ -277,7 +294,7 @@ GPtrArray *blocks_find(Span reply, GError **error)
         if (part->kind == PART_PROSE)
             add_unfenced(blocks, part, reply_size);
         else
-            add_fenced(blocks, part);
+            add_fenced(blocks, part, i ? parts->pdata[i - 1] : NULL);
     }
     if (blocks->len > MAX_BLOCKS) {
         error_set(error, ERROR_TOO_LARGE,

@@ -31,6 +31,7 @@ typedef struct {
     guint first_line; /* in the reply */
     guint last_line;
     gboolean unclosed;
+    gboolean follows_apology; /* the text just before it owns up to a mistake */
 
     /* Set by blocks_choose(). */
     gboolean taken;

@@ -2,6 +2,11 @@
 
 #include "core/error.h"
 #include "gate/extract.h"
+#include "gate/span.h"
+
+enum {
+    SOURCE_CHARS = 160,
+};
 
 const char *const requirement_names[N_REQUIREMENTS] = {
     "code_extraction",        "syntax_valid",      "import_restrictions",
@@ -60,9 +65,36 @@ static gboolean decide(Verdict *verdict, Requirement requirement, gboolean passe
     return passed;
 }
 
+/* The line that `exception` points at, or the part of it around the column. */
+static void append_source(GString *reason, GBytes *code, const Exception *exception)
+{
+    gsize size;
+    const char *bytes = g_bytes_get_data(code, &size) ?: "";
+    Span rest = { bytes, bytes + size }, line = span_take_line(&rest);
+    int number = 1;
+
+    for (; number < exception->line && span_size(rest); number++)
+        line = span_take_line(&rest);
+    g_autofree char *text = text_new(line.start, span_size(line));
+    glong length = g_utf8_strlen(text, -1);
+    glong start = CLAMP(exception->column - SOURCE_CHARS / 2, 0, MAX(length - SOURCE_CHARS, 0));
+    g_autofree char *shown = g_utf8_substring(text, start, MIN(length, start + SOURCE_CHARS));
+
+    if (number == exception->line && *g_strstrip(shown))
+        g_string_append_printf(reason, "\n%d | %s%s%s", number, start ? "..." : "", shown,
+                               start + SOURCE_CHARS < length ? "..." : "");
+}
+
 static gboolean fail(Verdict *verdict, Requirement requirement)
 {
-    return decide(verdict, requirement, FALSE, "%s", verdict->result->error);
+    const Result *result = verdict->result;
+    g_autoptr(GString) reason = g_string_new(result->error ?: "The program failed.");
+
+    if (requirement == REQUIREMENT_SYNTAX && extraction_is_unclosed(result->extraction))
+        g_string_append(reason, " The reply seems to be cut off; send a shorter one.");
+    if (verdict->code && result->exception)
+        append_source(reason, verdict->code, result->exception);
+    return decide(verdict, requirement, FALSE, "%s", reason->str);
 }
 
 static gboolean code_is_blameless(const Result *result)
@@ -72,7 +104,7 @@ static gboolean code_is_blameless(const Result *result)
 
 static gboolean judge_extraction(Verdict *verdict, const Job *job)
 {
-    if (!verdict->code || verdict->result->refusal == REFUSAL_EXTRACTION)
+    if (!verdict->code)
         return fail(verdict, REQUIREMENT_EXTRACTION);
 
     g_autofree char *summary = job->reply ? extraction_summarize(verdict->result->extraction)
@@ -80,9 +112,13 @@ static gboolean judge_extraction(Verdict *verdict, const Job *job)
     return decide(verdict, REQUIREMENT_EXTRACTION, TRUE, "%s", summary);
 }
 
-static gboolean judge_syntax(Verdict *verdict)
+static gboolean judge_syntax(Verdict *verdict, const Job *job)
 {
-    if (verdict->result->refusal == REFUSAL_SYNTAX)
+    const Result *result = verdict->result;
+    /* If nothing was to run, a limit can only have been met by the compiler. */
+    gboolean gave_up = job->static_only && result->status != STATUS_OK && !result->refusal;
+
+    if (result->refusal == REFUSAL_SYNTAX || gave_up)
         return fail(verdict, REQUIREMENT_SYNTAX);
     return decide(verdict, REQUIREMENT_SYNTAX, TRUE, "the code compiles");
 }
@@ -126,7 +162,7 @@ static const char *judge(Verdict *verdict, const Job *job, gint64 output_limit)
                "could not be checked: %s", verdict->result->error);
         return "the check could not be made";
     }
-    if (!judge_syntax(verdict))
+    if (!judge_syntax(verdict, job))
         return "the code does not compile";
     if (!judge_imports(verdict, job) && !verdict->ran)
         return "an import is not allowed";
@@ -143,7 +179,7 @@ static Verdict *verdict_new(Result *result, const Job *job, gint64 output_limit)
     GBytes *code = job->reply ? result->code : job->code;
 
     verdict->result = result;
-    verdict->code = code ? g_bytes_ref(code) : NULL;
+    verdict->code = code && result->refusal != REFUSAL_EXTRACTION ? g_bytes_ref(code) : NULL;
     verdict->ran = !job->static_only && result->status != STATUS_REJECTED &&
                    result->refusal != REFUSAL_BUSY && result->refusal != REFUSAL_NOT_SENT;
 

@@ -21,6 +21,7 @@ struct Candidate {
     Rank rank;
     gboolean builds_on; /* it needs a name from an earlier block */
     gboolean revises;   /* it binds such a name again */
+    gboolean replaced;  /* a later block binds all of its names again */
     gboolean runs_last; /* it uses a definition that a later block corrects */
     Candidate *patch;   /* a later block that goes in place of `patched` */
     Span patched;
@@ -39,6 +40,8 @@ static Rank rank_of(const Candidate *candidate)
     const Outline *outline = block->outline;
     gboolean is_plain = outline->declares || outline->prints;
 
+    if (span_is_blank(block_code(block)))
+        return RANK_NONE;
     if (block->language == LANGUAGE_PYTHON && block->form != FORM_TRANSCRIPT)
         return outline->has_code ? RANK_CERTAIN : RANK_DOUBTFUL;
     if (block->form == FORM_TRANSCRIPT)
@@ -102,9 +105,11 @@ static void pass_over_excerpts(Field *field)
             continue;
         g_autoptr(Names) lines = names_new();
         guint size = collect_lines(each->block, lines, NULL);
+        gboolean is_from_program = size * 2 <= program_size && names_within(lines, program);
+        gboolean is_from_body =
+            !each->outline->prints && !each->outline->declares && names_within(lines, inner);
 
-        if ((size * 2 <= program_size && names_within(lines, program)) ||
-            (!each->outline->prints && !each->outline->declares && names_within(lines, inner))) {
+        if (size && (is_from_program || is_from_body)) {
             each->block->passed_over = "excerpt";
         } else {
             g_hash_table_remove_all(program);
@@ -191,9 +196,13 @@ static gboolean belongs(Candidate *candidate, const Field *field, const Later *l
         return FALSE;
     if (outline->imports_all && !outline->acts && !names_empty(later->needs))
         return TRUE;
+    /*
+     * Its other functions may be the rest of the program that a later block corrects, or be what
+     * the caller's test wants. Take them if they are, or if defining them can do no harm.
+     */
     if (!names_empty(outline->functions))
-        return outline->sound &&
-               (!outline->acts || names_overlap(outline->functions, later->defines));
+        return outline->sound && (names_overlap(outline->functions, later->defines) ||
+                                  (!outline->acts && !outline->leans));
     /* A step that works on what later steps use: it draws on the figure, or sorts the list. */
     if (outline->acts && names_overlap(outline->needs, later->needs))
         return TRUE;
@@ -237,26 +246,68 @@ static void take(Candidate *candidate, Later *later)
     later->acts |= outline->acts && !candidate->runs_last;
 }
 
-static void choose_by_names(Field *field)
+/* Names cannot tell a corrected step from a further one, but an apology between the two can. */
+static gboolean is_withdrawn(const Outline *outline, const Later *later)
+{
+    gboolean is_needed = names_overlap(outline->defines, later->needs) &&
+                         !names_within(outline->defines, outline->needs);
+
+    return names_empty(outline->functions) && !is_needed;
+}
+
+static void take_foundations(Field *field, Candidate *answer)
 {
     g_autoptr(Names) needs = names_new();
     g_autoptr(Names) defines = names_new();
     g_autoptr(GHashTable) corrections = g_hash_table_new(NULL, NULL);
     Later later = { needs, defines, corrections };
+    const Block *next = answer->block;
 
-    pass_over_excerpts(field);
-    pass_over_broken(field);
-
-    Candidate *answer = find_answer(field);
     take(answer, &later);
     for (Candidate *each = answer; each-- > field->first;) {
         if (!each->rank || each->block->passed_over)
             continue;
-        if (belongs(each, field, &later))
-            take(each, &later);
-        else if (each->rank == field->best && is_replaced(each->outline, &later))
+        if (next->follows_apology && next->taken && is_withdrawn(each->outline, &later))
             each->block->passed_over = "replaced";
+        else if (belongs(each, field, &later))
+            take(each, &later);
+        else
+            each->replaced = is_replaced(each->outline, &later);
+        if (each->rank == field->best)
+            next = each->block;
     }
+}
+
+/* Steps that nothing later needs, such as a first chart, but that build on what was taken. */
+static void take_side_steps(Field *field, const Candidate *answer)
+{
+    g_autoptr(Names) present = names_new();
+    g_autoptr(Names) absent = names_new();
+
+    for (Candidate *each = field->first; each < answer; each++) {
+        const Outline *outline = each->outline;
+        gboolean is_draft = each->replaced && !names_empty(outline->functions);
+
+        if (competes(field, each) && outline->acts && !is_draft &&
+            names_overlap(outline->needs, present) && !names_overlap(outline->needs, absent))
+            each->block->taken = TRUE;
+        if (each->block->taken) {
+            names_add_all(present, outline->defines, NULL);
+            names_remove_all(absent, outline->defines);
+        } else if (each->rank) {
+            names_add_all(absent, outline->defines, present);
+        }
+    }
+}
+
+static void choose_by_names(Field *field)
+{
+    pass_over_excerpts(field);
+    pass_over_broken(field);
+
+    Candidate *answer = find_answer(field);
+    take_foundations(field, answer);
+    take_side_steps(field, answer);
 }
 
 static void choose_by_position(Field *field, BlockChoice choice)
@@ -313,7 +364,7 @@ gboolean blocks_choose(GPtrArray *blocks, BlockChoice choice, GString *program)
             append_candidate(program, each);
         if (!block->taken && !block->passed_over &&
             (each->rank == field.best || each->rank >= RANK_TRANSCRIPT))
-            block->passed_over = "not_needed";
+            block->passed_over = each->replaced ? "replaced" : "not_needed";
     }
     for (Candidate *each = field.first; each < field.end; each++) {
         if (each->runs_last)

@@ -66,12 +66,14 @@ static json_t *report_new(const GPtrArray *blocks)
                      unclosed);
 }
 
-static gboolean is_all_unfenced(const GPtrArray *blocks)
+/* "not sure" is valid Python, and only the interpreter's syntax tree shows that it does nothing. */
+static gboolean may_be_prose(const GPtrArray *blocks)
 {
     for (guint i = 0; i < blocks->len; i++) {
         const Block *block = blocks->pdata[i];
 
-        if (block->taken && block->form != FORM_UNFENCED)
+        if (block->taken &&
+            (block->form != FORM_UNFENCED || block->outline->declares || block->outline->prints))
             return FALSE;
     }
     return TRUE;
@@ -90,9 +92,14 @@ Extraction *extraction_new(GBytes *reply, BlockChoice choice, GError **error)
                   span_is_blank(span_of(text)) ? "is empty" : "holds no Python code");
         return NULL;
     }
-    Extraction self = { g_string_free_to_bytes(g_steal_pointer(&program)), is_all_unfenced(blocks),
+    Extraction self = { g_string_free_to_bytes(g_steal_pointer(&program)), may_be_prose(blocks),
                         report_new(blocks) };
     return g_memdup2(&self, sizeof self);
+}
+
+gboolean extraction_is_unclosed(const json_t *report)
+{
+    return json_is_true(json_object_get(report, "unclosed"));
 }
 
 static void append_lines(GString *summary, const json_t *block)
@@ -111,6 +118,7 @@ char *extraction_summarize(const json_t *report)
         MOST_LISTED = 6,
     };
     const json_t *taken = json_object_get(report, "taken");
+    const json_t *first = json_array_get(taken, 0);
     gsize count = json_array_size(taken);
     gsize total = count + json_array_size(json_object_get(report, "passed_over"));
     GString *summary = g_string_new(NULL);
@@ -119,13 +127,16 @@ char *extraction_summarize(const json_t *report)
         g_string_append(summary, "took the code");
     else
         g_string_printf(summary, "took %zu of %zu blocks", count, total);
+    gboolean is_one_line = count == 1 && json_equal(json_object_get(first, "first_line"),
+                                                    json_object_get(first, "last_line"));
+    g_string_append(summary, is_one_line ? " from reply line" : " from reply lines");
     for (gsize i = 0; i < MIN(count, MOST_LISTED); i++) {
-        g_string_append(summary, i ? ", " : " from reply lines ");
+        g_string_append(summary, i ? ", " : " ");
         append_lines(summary, json_array_get(taken, i));
     }
     if (count > MOST_LISTED)
         g_string_append(summary, " and on");
-    if (json_is_true(json_object_get(report, "unclosed")))
+    if (extraction_is_unclosed(report))
         g_string_append(summary, "; a block is never closed, so the reply may be cut off");
     return g_string_free(summary, FALSE);
 }

@@ -14,5 +14,7 @@ Extraction *extraction_new(GBytes *reply, BlockChoice choice, GError **error);
 void extraction_free(Extraction *extraction);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Extraction, extraction_free)
 
+/* Whether a `report` tells of a block that is never closed. */
+gboolean extraction_is_unclosed(const json_t *report);
 /* A `report` as one line for a person. */
 char *extraction_summarize(const json_t *report);

@@ -79,6 +79,8 @@ static void log_verdict(const Job *job, const Result *result)
         [REFUSAL_IMPORTS] = "import_restrictions",
     };
 
+    if (result->backend)
+        log_event(LOG_INFO, job->run_id, "backend_chosen", "%s", result->backend);
     if (result->status == STATUS_REJECTED) {
         const char *cause = result->refusal < G_N_ELEMENTS(causes) ? causes[result->refusal] : NULL;
 

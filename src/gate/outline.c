@@ -58,6 +58,14 @@ static void note_read(Scan *scan, Span name)
         g_hash_table_add(scan->reads, name_of(name));
 }
 
+static gboolean is_unbound(const Scan *scan, int index)
+{
+    Name name = name_at(scan, index);
+
+    return g_hash_table_contains(scan->reads, name) &&
+           !g_hash_table_contains(scan->outline->defines, name);
+}
+
 static void close_scope(Scan *scan)
 {
     names_remove_all(scan->reads, scan->locals);
@@ -138,7 +146,8 @@ static Role clause_step(Clause *clause, const Statement *statement, int i)
         return ROLE_LOCAL;
     if (statement_has(statement, i - 1, "as") || statement_has(statement, i + 1, ":="))
         return ROLE_BOUND;
-    if (token->depth && statement_has(statement, i + 1, "="))
+    if (token->depth && statement_has(statement, i - 1, "( ,") &&
+        statement_has(statement, i + 1, "="))
         return ROLE_NONE;
     gboolean outermost = !token->depth || statement_has(statement, clause->start, "( [");
     if (i < clause->targets_end && outermost && !statement_has(statement, i + 1, ". [ ("))
@@ -171,12 +180,14 @@ static void scan_clause(Scan *scan, int start, int end)
 
     Clause clause = { start, find_targets_end(statement, start, end) };
     gboolean runs = !scan->in_definition && !statement_has(statement, start, "@");
+    gboolean is_header = statement_has(statement, start, "def class @");
     for (int i = start; i < end; i++) {
         Role role = clause_step(&clause, statement, i);
 
         if (role == ROLE_READ) {
             note_read(scan, statement_token(statement, i)->text);
             scan->outline->acts |= runs;
+            scan->outline->leans |= is_header && is_unbound(scan, i);
             scan->outline->prints |= statement_has(statement, i, "print");
         } else if (role == ROLE_LOCAL) {
             g_hash_table_add(scan->locals, name_at(scan, i));

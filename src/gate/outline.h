@@ -23,6 +23,7 @@ typedef struct {
     gboolean declares; /* it has a `def`, `class` or `import` */
     gboolean prints;
     gboolean acts;        /* running it does more than bind names to definitions and constants */
+    gboolean leans;       /* the header of a definition needs a name: a type, a base, a decorator */
     gboolean imports_all; /* from module import * */
 } Outline;
 

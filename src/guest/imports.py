@@ -12,7 +12,10 @@ if TYPE_CHECKING:
     from types import FrameType
     from typing import Any
 
+_MOST_LISTED = 20
+
 _allowed: "list[str] | None" = None
+_explicit_lines: "set[int]" = set()  # where the source calls __import__
 _guarding = False
 
 
@@ -24,9 +27,9 @@ def _is_allowed(name: str) -> bool:
     return _allowed is None or any(f"{name}.".startswith(f"{entry}.") for entry in _allowed)
 
 
-def _offenders(module: str, members: "Any") -> "list[str]":
+def _offenders(module: object, members: "Any") -> "list[str]":
     """`from a import b` is as good as `import a.b`."""
-    if _is_allowed(module):
+    if not isinstance(module, str) or _is_allowed(module):
         return []
     names = [f"{module}.{member}" for member in members or ()]
     refused = [name for name in names if not _is_allowed(name)]
@@ -35,44 +38,82 @@ def _offenders(module: str, members: "Any") -> "list[str]":
 
 
 def _sentence(offenders: "list[str]") -> str:
+    more = f" and {len(offenders) - _MOST_LISTED} more" if len(offenders) > _MOST_LISTED else ""
     allowed = f"Import only {', '.join(_allowed)}." if _allowed else "Use no imports at all."
-    return f"These imports are not allowed: {', '.join(offenders)}. {allowed}"
+    return f"These imports are not allowed: {', '.join(offenders[:_MOST_LISTED])}{more}. {allowed}"
 
 
-def _constant_import(call: _ast.Call) -> "str | None":
-    function = getattr(call.func, "id", None) or getattr(call.func, "attr", None)
-    names = call.args[:1] or [word.value for word in call.keywords if word.arg == "name"]
-    if function not in ("__import__", "import_module") or not names:
+def _constant(call: _ast.Call, position: int, keyword: str) -> "Any":
+    """The value of an argument that is a constant, or a list or tuple of them; else None."""
+    named = [word.value for word in call.keywords if word.arg == keyword]
+    node = [*call.args[position : position + 1], *named, None][0]
+    if isinstance(node, _ast.List | _ast.Tuple):
+        return [item.value for item in node.elts if isinstance(item, _ast.Constant)]
+    return node.value if isinstance(node, _ast.Constant) else None
+
+
+def _absolute(name: "Any", package: "Any") -> "Any":
+    """What import_module() would import; None if that is not known."""
+    if not isinstance(name, str) or not name.startswith("."):
+        return name
+    tail = name.lstrip(".")
+    levels = len(name) - len(tail)
+    if not isinstance(package, str):
         return None
-    value = names[0].value if isinstance(names[0], _ast.Constant) else None
-    return value if isinstance(value, str) and not value.startswith(".") else None
+    return f"{package.rsplit('.', levels - 1)[0]}.{tail}".rstrip(".")
+
+
+def _call_offenders(call: _ast.Call, bound: "dict[str, str]") -> "list[str]":
+    """`bound` gives, for each name that an import binds, what it stands for."""
+    owner = getattr(getattr(call.func, "value", None), "id", "")
+    name = getattr(call.func, "id", "")
+    function = (
+        bound.get(name, name) or f"{bound.get(owner, owner)}.{getattr(call.func, 'attr', '')}"
+    )
+    if function == "importlib.import_module":
+        module = _absolute(_constant(call, 0, "name"), _constant(call, 1, "package"))
+        return _offenders(module, ())
+    if function in ("__import__", "builtins.__import__", "importlib.__import__"):
+        _explicit_lines.add(call.lineno)
+        members = _constant(call, 3, "fromlist")
+        return _offenders(_constant(call, 0, "name"), members if isinstance(members, list) else ())
+    return []
 
 
 def _static_offenders(source: bytes) -> "Iterator[str]":
     syntax = _cinderbox.helper("syntax")
+    bound: dict[str, str] = {}
+    calls = []
     for node in syntax.walk(syntax.parse(source)):
         if isinstance(node, _ast.Import):
             yield from (alias.name for alias in node.names if not _is_allowed(alias.name))
+            bound.update((alias.asname, alias.name) for alias in node.names if alias.asname)
         elif isinstance(node, _ast.ImportFrom) and node.level:
             yield f"{'.' * node.level}{node.module or node.names[0].name} (a relative import)"
         elif isinstance(node, _ast.ImportFrom):
-            yield from _offenders(node.module or "", [alias.name for alias in node.names])
-        elif isinstance(node, _ast.Call) and (name := _constant_import(node)):
-            yield from _offenders(name, ())
+            yield from _offenders(node.module, [alias.name for alias in node.names])
+            for alias in node.names:
+                bound[alias.asname or alias.name] = f"{node.module}.{alias.name}"
+        elif isinstance(node, _ast.Call):
+            calls.append(node)
+    for call in calls:
+        yield from _call_offenders(call, bound)
 
 
 def _is_the_program(frame: "FrameType | None") -> bool:
     """True for the Job's code and what it passes to exec(); not for libraries, setup or test."""
-    while frame and frame.f_code.co_filename == "<string>":
+    while frame:
+        code = frame.f_code
+        if code.co_filename == _cinderbox.main_path() or code.co_filename.startswith("<cell "):
+            return True
+        if code.co_filename != "<string>" and code.co_name != "<module>":
+            break
         frame = frame.f_back
-    filename = frame.f_code.co_filename if frame else ""
-    return filename == _cinderbox.main_path() or filename.startswith("<cell ")
+    return False
 
 
-def _check(module: object, members: "Any") -> None:
-    if not isinstance(module, str) or not (offenders := _offenders(module, members)):
-        return
-    if _is_the_program(sys._getframe(2)):
+def _check(module: object, members: "Any", caller: "FrameType | None") -> None:
+    if _is_the_program(caller) and (offenders := _offenders(module, members)):
         raise ForbiddenImportError(_sentence(offenders))
 
 
@@ -85,12 +126,14 @@ def _guard() -> None:
         name: str, globals: "Any" = None, locals: "Any" = None, fromlist: "Any" = (), level: int = 0
     ) -> "Any":
         # C code imports on behalf of whatever frame is current, and passes an empty list.
-        if not (fromlist == [] and globals is not None):
-            _check(name, fromlist)
+        caller = sys._getframe().f_back
+        may_be_from_c = fromlist == [] and globals is not None
+        if caller and (not may_be_from_c or caller.f_lineno in _explicit_lines):
+            _check(name, fromlist, caller)
         return real_import(name, globals, locals, fromlist, level)
 
     def guarded_import_module(name: str, package: "str | None" = None) -> "Any":
-        _check(f"{package}{name}" if str(name).startswith(".") else name, ())
+        _check(_absolute(name, package), (), sys._getframe().f_back)
         return real_import_module(name, package)
 
     builtins.__import__ = importlib.__import__ = guarded_import
@@ -101,6 +144,7 @@ def objection(source: bytes, allowed: bytes) -> "str | None":
     """Checks the imports that the source shows, and has the others checked as it runs."""
     global _allowed, _guarding
     _allowed = allowed.decode().split("\0")[:-1]
+    _explicit_lines.clear()
     if offenders := sorted(set(_static_offenders(source))):
         return _sentence(offenders)
     if not _guarding:

@@ -32,7 +32,8 @@ def walk(tree: _ast.AST) -> "Iterator[_ast.AST]":
 
 
 _WORDS = (
-    *(_ast.Module, _ast.Expr, _ast.Name, _ast.Constant, _ast.Attribute, _ast.Tuple, _ast.List),
+    *(_ast.Module, _ast.Expr, _ast.Name, _ast.Constant, _ast.Attribute),
+    *(_ast.Tuple, _ast.List, _ast.Dict, _ast.Set),
     *(_ast.UnaryOp, _ast.unaryop, _ast.BoolOp, _ast.boolop, _ast.expr_context),
     *(_ast.Compare, _ast.Is, _ast.IsNot, _ast.In, _ast.NotIn),
 )

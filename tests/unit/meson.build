@@ -1,5 +1,7 @@
 unit_tests = [
   'events',
+  'extract',
+  'gate',
   'http',
   'text',
 ]
