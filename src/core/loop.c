@@ -42,8 +42,10 @@ static struct {
     GThreadPool *workers;
     GAsyncQueue *finished;
     int finished_fd;
+    Watch *finished_watch;
 
     int signal_fd;
+    Watch *signal_watch;
     sigset_t signals;
     struct {
         void (*callback)(int signo, void *data);
@@ -195,7 +197,7 @@ void loop_offload(Callback work, Callback done, void *data)
         loop.workers = g_thread_pool_new(worker_main, NULL, MAX_WORKERS, FALSE, NULL);
         loop.finished = g_async_queue_new();
         loop.finished_fd = must_have(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-        watch_new(loop.finished_fd, EPOLLIN, on_work_finished, NULL);
+        loop.finished_watch = watch_new(loop.finished_fd, EPOLLIN, on_work_finished, NULL);
     }
     g_thread_pool_push(loop.workers, task_new(work, done, data), NULL);
 }
@@ -230,7 +232,7 @@ void loop_on_signal(int signo, void (*callback)(int signo, void *data), void *da
     pthread_sigmask(SIG_BLOCK, &loop.signals, NULL);
     loop.signal_fd = must_have(signalfd(loop.signal_fd, &loop.signals, SFD_CLOEXEC | SFD_NONBLOCK));
     if (first)
-        watch_new(loop.signal_fd, EPOLLIN, on_signal, NULL);
+        loop.signal_watch = watch_new(loop.signal_fd, EPOLLIN, on_signal, NULL);
 }
 
 static int wait_ms(void)
