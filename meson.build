@@ -30,6 +30,7 @@ endif
 python = import('python').find_installation()
 
 subdir('src')
+subdir('python')
 if get_option('tests')
   subdir('tests/unit')
 endif

@@ -1,0 +1,37 @@
+"""Runs Python that a model wrote in a private, single-use sandbox.
+
+>>> import cinderbox
+>>> cinderbox.Client().run("print(6 * 7)").stdout
+'42\\n'
+"""
+
+from ._blocking import Client, Session
+from ._client import AsyncClient, Execution
+from ._errors import ConfigurationError, Error, NotFoundError, RequestError, UnavailableError
+from ._jobs import Files, Job, JobOptions
+from ._results import ExceptionInfo, File, Image, Output, Requirement, Result, Usage, Verdict
+from ._session import AsyncSession
+
+__all__ = [
+    "AsyncClient",
+    "AsyncSession",
+    "Client",
+    "ConfigurationError",
+    "Error",
+    "ExceptionInfo",
+    "Execution",
+    "File",
+    "Files",
+    "Image",
+    "Job",
+    "JobOptions",
+    "NotFoundError",
+    "Output",
+    "RequestError",
+    "Requirement",
+    "Result",
+    "Session",
+    "UnavailableError",
+    "Usage",
+    "Verdict",
+]

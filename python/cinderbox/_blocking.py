@@ -1,0 +1,87 @@
+"""The client for code without an event loop. Each method runs its asynchronous twin."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate
+
+from ._client import PATIENCE_SECONDS, AsyncClient
+from ._io import P, blocking, blocking_generator, complete
+from ._private import Option
+from ._session import AsyncSession
+
+
+class Session:
+    """A sandbox that keeps variables and files. `aio` is the same session, for `await`."""
+
+    def __init__(self, aio: AsyncSession) -> None:
+        self.aio = aio
+
+    run = blocking(AsyncSession.run)
+    stream = blocking_generator(AsyncSession.stream)
+    exec = blocking(AsyncSession.exec)
+    upload = blocking(AsyncSession.upload)
+    read = blocking(AsyncSession.read)
+    download = blocking(AsyncSession.download)
+    files = blocking(AsyncSession.files)
+    delete = blocking(AsyncSession.delete)
+    close = blocking(AsyncSession.close)
+
+    def __enter__(self) -> "Session":
+        complete(self.aio.__aenter__())
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _making_session(
+    method: Callable[Concatenate[Any, P], AsyncSession],
+) -> Callable[Concatenate[Any, P], Session]:
+    @functools.wraps(method)
+    def make(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> Session:
+        return Session(method(self.aio, *args, **kwargs))
+
+    return make
+
+
+class Client:
+    __doc__ = AsyncClient.__doc__
+
+    aio: AsyncClient
+    """The same client, for `await`."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        backend: str | Sequence[str] | None = None,
+        patience: float = PATIENCE_SECONDS,
+        **options: Option,
+    ) -> None:
+        self.aio = AsyncClient(url, token=token, backend=backend, patience=patience, **options)
+
+    run = blocking(AsyncClient.run)
+    stream = blocking_generator(AsyncClient.stream)
+    check = blocking(AsyncClient.check)
+    execute_code = blocking(AsyncClient.execute_code)
+    map = blocking_generator(AsyncClient.map)
+    describe = blocking(AsyncClient.describe)
+    session = _making_session(AsyncClient.session)
+    close = blocking(AsyncClient.close)
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+@functools.cache
+def _shared_client() -> AsyncClient:
+    return AsyncClient()
+
+
+def resolve(client: Client | AsyncClient | None) -> AsyncClient:
+    """For adapters, which take either kind, and share one private server if given none."""
+    return client.aio if isinstance(client, Client) else client or _shared_client()

@@ -1,0 +1,268 @@
+"""The client, written once. _blocking.py gives it a face without `await`."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import os
+import time
+from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from . import _jobs
+from ._address import Address
+from ._errors import ConfigurationError, Error, UnavailableError
+from ._http import Events, Request
+from ._io import complete, offload, wait
+from ._jobs import Files, Job, JobOptions
+from ._private import Option, PrivateServer
+from ._results import Output, Result, Verdict
+from ._session import AsyncSession
+from ._transport import Exchange, Transport
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+PATIENCE_SECONDS = 600  # a run may wait in a queue, or for packages to be installed
+_PROBE_SECONDS = 5
+# How many results `map` may hold while an earlier job is still running.
+_MAX_AHEAD = 4096
+
+
+class Execution(TypedDict):
+    """The answer of `execute_code`."""
+
+    success: bool
+    stdout: str
+    stderr: str
+    exit_status: int
+    error: str | None
+
+
+class AsyncClient:
+    """Runs code in sandboxes. Share one between tasks, threads, event loops and forks.
+
+    Making one blocks until its server has answered.
+
+    Args:
+        url: A server's `http(s)://…` or `unix:PATH`. Without one, the client starts a private
+            server that ends with it.
+        token: For `url`. The default is `$CINDERBOX_TOKEN`.
+        backend: Where a private server runs code, or a list to try in order.
+        patience: How many seconds to wait for an answer, beyond the run's own time limit.
+        **options: Any option of `cinderbox serve`, for a private server: `memory="2G"`,
+            `allow_install=True`, `python=".venv/bin/python"`.
+
+    Raises:
+        ConfigurationError: A setting is wrong. A server that is merely down is not an error yet.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        backend: str | Sequence[str] | None = None,
+        patience: float = PATIENCE_SECONDS,
+        **options: Option,
+    ) -> None:
+        if backend is not None:
+            options["backend"] = backend
+        if url is not None and options:
+            raise ConfigurationError(f"{min(options)}= is for a private server, not for a URL")
+        if url is None and token is not None:
+            raise ConfigurationError("token= needs a URL")
+        if not patience > 0:
+            raise ConfigurationError("patience= must be a positive number of seconds")
+        address = PrivateServer(options) if url is None else Address(url, token)
+        is_local = url is None and not (backend or os.environ.get("CINDERBOX_BACKEND"))
+        self._limits = {"timeout": 60, "max_body_bytes": math.inf, "max_upload_bytes": math.inf}
+        self._transport = Transport(address, patience if is_local else _PROBE_SECONDS)
+        try:
+            self._limits = complete(self.describe())["limits"]
+        except (Error, LookupError, TypeError) as error:
+            if is_local or not isinstance(error, UnavailableError):
+                self._transport.close()
+                why = error if isinstance(error, Error) else "that is not a cinderbox server"
+                raise ConfigurationError(str(why)) from None
+        self._transport.patience = patience
+
+    async def _request(self, path: str, fields: dict[str, Any], accept: str = "*/*") -> Request:
+        if fields.get("files") is not None:
+            limit = self._limits["max_body_bytes"]
+            fields["files"] = await offload(_jobs.encode_files, fields["files"], limit)
+        timeout = fields.get("timeout")
+        is_valid = isinstance(timeout, int | float) and timeout > 0  # else the server will say so
+        seconds = fields["timeout"] if is_valid else self._limits["timeout"]
+        return Request("POST", path, _jobs.encode(fields), accept=accept, seconds=seconds)
+
+    async def _run(self, path: str, fields: dict[str, Any]) -> Result:
+        return Result.from_json(await self._transport.call(await self._request(path, fields)))
+
+    async def _stream(
+        self, path: str, fields: dict[str, Any]
+    ) -> AsyncGenerator[Output | Result, None]:
+        request = await self._request(path, fields, "text/event-stream")
+        result = None
+        with await self._transport.start(request) as exchange:
+            events = Events(exchange.response.body)
+            while not exchange.response.done:
+                await exchange.receive()
+                if exchange.response.status >= 300:
+                    await exchange.read()
+                for name, data in events.take():
+                    if name == "result":
+                        result = Result.from_json(data)
+                    elif name == "stdout" or name == "stderr":
+                        yield Output(name, data["text"], data.get("skipped_bytes", 0))  # type: ignore[arg-type]
+        if result is None:
+            raise UnavailableError("the stream ended without a result")
+        yield result
+
+    async def run(
+        self, code: str | None = None, *, reply: str | None = None, **options: Unpack[JobOptions]
+    ) -> Result:
+        """Runs `code`, or the code in a model's `reply`, in a fresh sandbox.
+
+        A program that fails gives a Result. Only a call that could not be made raises.
+        """
+        return await self._run("/v1/run", {"code": code, "reply": reply, **options})
+
+    def stream(
+        self, code: str | None = None, *, reply: str | None = None, **options: Unpack[JobOptions]
+    ) -> AsyncGenerator[Output | Result, None]:
+        """As `run`, but yields Output as it is printed, then the Result. Closing it cancels."""
+        return self._stream("/v1/run", {"code": code, "reply": reply, **options})
+
+    async def check(
+        self,
+        reply: str | None = None,
+        *,
+        code: str | None = None,
+        static: bool = False,
+        output_limit: int | None = None,
+        **options: Unpack[JobOptions],
+    ) -> Verdict:
+        """Judges a model's `reply`, or bare `code`, against the five requirements.
+
+        With `static` nothing is run. `output_limit` counts characters of stdout and stderr.
+        """
+        fields = {"reply": reply, "code": code, "static": static, "output_limit": output_limit}
+        request = await self._request("/v1/check", {**fields, **options})
+        return Verdict.from_json(await self._transport.call(request))
+
+    async def execute_code(self, code: str, timeout: float = 60) -> Execution:
+        """Runs `code` in a fresh sandbox. It never raises, so an agent can always try again."""
+        try:
+            result = await self.run(code, timeout=timeout)
+        except Exception as error:
+            result = Result.from_error(error)
+        return {
+            "success": result.success,
+            "stdout": result.stdout,
+            "stderr": result.stderr,
+            "exit_status": result.exit_status,
+            "error": result.error,
+        }
+
+    async def map(
+        self,
+        jobs: Iterable[str | Job],
+        *,
+        concurrency: int | None = None,
+        **options: Unpack[JobOptions],
+    ) -> AsyncGenerator[Result, None]:
+        """Runs many programs at once, and yields one Result for each, in their order.
+
+        `jobs` is read as room comes free, and `options` apply where a job has none of its own. A
+        job that cannot be sent gives a `rejected` or `unavailable` Result, and the rest go on.
+        """
+        if isinstance(jobs, str | Mapping):
+            raise TypeError("map() takes a collection of jobs; for one, call run()")
+        if concurrency is None:
+            concurrency = min(4 * len(os.sched_getaffinity(0)), 256)
+        if concurrency < 1:
+            raise ValueError("concurrency must be at least 1")
+        waiting = enumerate(jobs)
+        with contextlib.closing(_Flight(self)) as flight:
+            for turn in itertools.count():
+                while turn not in flight.results:
+                    has_room = len(flight) < concurrency and len(flight.results) < _MAX_AHEAD
+                    if has_room and (item := next(waiting, None)):
+                        index, job = item
+                        own = job if isinstance(job, Mapping) else {"code": job}
+                        await flight.start(index, {**options, **own})
+                    elif flight:
+                        await flight.collect()
+                    else:
+                        return
+                yield flight.results.pop(turn)
+
+    async def describe(self) -> dict[str, Any]:
+        """The server's `version`, `python_version`, `packages` and `limits`."""
+        description: dict[str, Any] = await self._transport.call(Request("GET", "/v1/describe"))
+        return description
+
+    def session(
+        self,
+        *,
+        files: Files | None = None,
+        packages: Sequence[str] | None = None,
+        environment: Mapping[str, str] | None = None,
+        preload: Sequence[str] | None = None,
+        idle_timeout: float | None = None,
+    ) -> AsyncSession:
+        """A sandbox that keeps variables and files, as a notebook does. It opens on first use."""
+        spec = {
+            "packages": packages,
+            "environment": environment,
+            "preload": preload,
+            "idle_timeout": idle_timeout,
+        }
+        return AsyncSession(self, _jobs.encode(spec), files)
+
+    async def close(self) -> None:
+        """Closes the connections, and ends a private server with all that runs in it."""
+        await offload(self._transport.close)
+
+    async def __aenter__(self) -> AsyncClient:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+
+class _Flight:
+    """The runs of one `map` that have been sent, each on a connection of its own."""
+
+    def __init__(self, client: AsyncClient) -> None:
+        self.results: dict[int, Result] = {}
+        self._client = client
+        self._sent: dict[int, tuple[Exchange, int, object]] = {}
+
+    def __len__(self) -> int:
+        return len(self._sent)
+
+    async def start(self, index: int, job: dict[str, Any]) -> None:
+        try:
+            request = await self._client._request("/v1/run", job)
+            exchange = await self._client._transport.start(request)
+            self._sent[exchange.fd] = exchange, index, job.get("id")
+        except (Error, OSError, TypeError) as error:
+            self.results[index] = Result.from_error(error, job.get("id"))
+
+    async def collect(self) -> None:
+        """Waits for at least one to answer, or to be overdue."""
+        first = min((sent[0] for sent in self._sent.values()), key=lambda each: each.deadline)
+        for fd in await wait(self._sent, first.deadline - time.monotonic()) or [first.fd]:
+            exchange, index, job_id = self._sent.pop(fd)
+            with exchange:
+                try:
+                    self.results[index] = Result.from_json(await exchange.read_json())
+                except Error as error:
+                    self.results[index] = Result.from_error(error, job_id)
+
+    def close(self) -> None:
+        for exchange, _, _ in self._sent.values():
+            exchange.close()

@@ -1,0 +1,99 @@
+"""What to run, and its JSON form. The server judges the fields."""
+
+import base64
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+from ._errors import RequestError
+
+Source = str | os.PathLike[str]
+Files = Source | Iterable[Source] | Mapping[str, Source | bytes]
+"""Paths of files or directories, which keep their last component; or names to paths or bytes."""
+
+
+class JobOptions(TypedDict, total=False):
+    """The keywords of `run`, `stream` and `check`. None is the same as absent."""
+
+    id: Any
+    setup: str | None
+    test: str | None
+    stdin: str | None
+    files: Files | None
+    timeout: float | None
+    allowed_imports: Sequence[str] | None
+    packages: Sequence[str] | None
+    environment: Mapping[str, str] | None
+    blocks: Literal["auto", "first", "last", "all"] | None
+    whole_files: bool | None
+
+
+class Job(JobOptions, total=False):
+    """An item for `map`: `code` or a model's `reply`, and any options."""
+
+    code: str | None
+    reply: str | None
+
+
+def expand(files: Files) -> dict[str, Path | bytes]:
+    """Each file by its name in the sandbox."""
+    named: Iterable[tuple[str, Source | bytes]]
+    if isinstance(files, Mapping):
+        named = files.items()
+    else:
+        paths = [files] if isinstance(files, str | os.PathLike) else files
+        named = [(os.path.basename(os.path.abspath(path)), path) for path in paths]
+    found: dict[str, Path | bytes] = {}
+    for name, source in named:
+        for path, content in _walk(name, source):
+            if found.setdefault(path, content) != content:
+                raise RequestError(f"two files would both be named {path!r}")
+    return found
+
+
+def _walk(name: str, source: Source | bytes) -> Iterator[tuple[str, Path | bytes]]:
+    if not isinstance(source, str | os.PathLike):
+        yield name, source
+    elif not (root := Path(source)).is_dir():
+        yield name, root
+    else:
+        # A link in a tree may lead anywhere on the host, and the caller did not name its target.
+        for path in sorted(root.rglob("*")):
+            if path.is_file() and not path.is_symlink():
+                yield f"{name}/{path.relative_to(root)}", path
+
+
+def size_of(content: Path | bytes) -> int:
+    return content.stat().st_size if isinstance(content, Path) else len(content)
+
+
+def load(content: Path | bytes) -> bytes:
+    return content.read_bytes() if isinstance(content, Path) else content
+
+
+def encode_files(files: Files, max_body_bytes: float) -> dict[str, str]:
+    found = expand(files)
+    if (size := sum(map(size_of, found.values()))) * 4 / 3 > max_body_bytes:
+        raise RequestError(
+            f"the files are {size} bytes, which in base64 is past the limit of {max_body_bytes}"
+            " (--max-body); upload them to a session"
+        )
+    return {name: base64.b64encode(load(content)).decode() for name, content in found.items()}
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    raise TypeError(f"a job cannot hold a {type(value).__name__}")
+
+
+_encoder = json.JSONEncoder(separators=(",", ":"), default=_plain)
+
+
+def encode(fields: Mapping[str, object]) -> bytes:
+    present = {name: value for name, value in fields.items() if value is not None}
+    return _encoder.encode(present).encode()
