@@ -19,6 +19,7 @@ confined = {'include_directories': includes, 'override_options': ['b_sanitize=no
 
 # Each directory may include those above it in this list, and never one below.
 subdir('core')
+subdir('filter')
 subdir('guest')
 subdir('launcher')
 subdir('sandbox')

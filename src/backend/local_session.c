@@ -106,7 +106,7 @@ static void drop_interpreter(LocalSession *self)
 static void on_accounted(const CellStatus *status, void *cell)
 {
     if (status)
-        ((Cell *)cell)->memory_kills = status->memory_kills;
+        cell_take_kills(cell, status);
 }
 
 static void on_idle_interpreter_ended(Guest *guest, void *data)

@@ -10,16 +10,17 @@
 
 typedef enum {
     /* To the launcher. */
-    MESSAGE_PLAN,         /* first, and once */
+    MESSAGE_PLAN, /* first, and once; text: the directory for temporary files */
     MESSAGE_NEW_TEMPLATE, /* id, template; text: modules; fds: its socket, its stderr */
     MESSAGE_NEW_CELL,     /* id; fds: its control socket, its file socket */
     MESSAGE_KILL,         /* id of a template or cell that has stopped answering */
 
-    /* From a template (text: its modules) or a cell (cell; fds: the ways into it). */
+    /* From a template (text: its modules) or a cell (cell; text: with Landlock, its directory;
+     * fds: the ways into it). */
     MESSAGE_READY,
 
     /* To and from a template. It never sees anything of a Job. */
-    MESSAGE_FORK,   /* id, cell; fds: GuestFd, then the ways into the cell */
+    MESSAGE_FORK,   /* id, and the cell's own message; fds: GuestFd, without gaps */
     MESSAGE_EXITED, /* id, exit */
 
     /* On a cell's control socket. */
@@ -35,24 +36,27 @@ typedef enum {
     MESSAGE_DELETE,
 } MessageType;
 
-/* The descriptors of a MESSAGE_FORK. Those from GUEST_PID_NS on are the ways into a cell. */
+/* The descriptors of a MESSAGE_FORK. A cell has only some of the ways in. */
 typedef enum {
     GUEST_STDIN,
     GUEST_STDOUT,
     GUEST_STDERR,
     GUEST_CHANNEL,
-    GUEST_PID_NS,
+    GUEST_FIRST_WAY,
+    GUEST_PID_NS = GUEST_FIRST_WAY,
     GUEST_MOUNT_NS,
     GUEST_NET_NS,
     GUEST_USER_NS,
+    GUEST_LANDLOCK,
     GUEST_CGROUP,
     MESSAGE_MAX_FDS,
 } GuestFd;
 
 enum {
-    /* Where a launcher or template finds its socket, and a template its own /proc directory. */
+    /* Where a launcher or template finds its socket, and a template its /proc and our module. */
     SOCKET_FD = 3,
     PROC_SELF_FD = 4,
+    MODULE_FD = 5,
     /*
      * Templates and guests share one seccomp filter, which allows setns() on this descriptor alone.
      * A guest's hard limit on descriptors is this same number, so it can never hold it.
@@ -68,14 +72,31 @@ typedef struct {
     int64_t processes;
     bool use_cgroup;
     bool need_cgroup;
+    bool may_use_namespaces;
+    bool may_use_landlock;
 } Plan;
 
 /* What a guest needs to know to enter a cell. */
 typedef struct {
     int64_t processes;
     int64_t max_file_bytes;
-    bool has_cgroup;
+    uint32_t ways; /* a bit for each GuestFd */
+    uint32_t user; /* 0 to stay as it is */
+    int32_t group; /* with Landlock, the process group to join */
 } CellTerms;
+
+static inline bool cell_has(const CellTerms *terms, GuestFd way)
+{
+    return terms->ways & 1U << way;
+}
+
+/* The limits for which an init kills all that is in its cell. */
+typedef enum {
+    LIMIT_MEMORY,
+    LIMIT_DISK,
+    LIMIT_PROCESSES,
+    N_LIMITS,
+} KillingLimit;
 
 typedef struct {
     int32_t pid; /* the guest to report `delay_us` for, or 0 */
@@ -84,7 +105,7 @@ typedef struct {
 } CellQuery;
 
 typedef struct {
-    uint32_t memory_kills; /* how often the cell has passed its memory limit */
+    uint32_t kills[N_LIMITS];
     bool disk_full;
     bool has_files; /* after a sweep: the work directory may hold more than the program */
     bool settled;   /* after a sweep: every process is gone */

@@ -10,6 +10,10 @@
 #include <string.h>
 #include <unistd.h>
 
+enum {
+    EXIT_DIED = 125,
+};
+
 __attribute__((noreturn, format(printf, 1, 2))) static inline void die(const char *format, ...)
 {
     va_list args;
@@ -17,7 +21,7 @@ __attribute__((noreturn, format(printf, 1, 2))) static inline void die(const cha
     va_start(args, format);
     vdprintf(STDERR_FILENO, format, args);
     va_end(args);
-    _exit(125);
+    _exit(EXIT_DIED);
 }
 
 /* Returns `result`, unless that is negative. */

@@ -35,7 +35,7 @@ static void audit_descriptors(void)
         long fd = strtol(entry->d_name, NULL, 10);
         char target[PATH_MAX] = "";
 
-        if (fd > PROC_SELF_FD && fd != own &&
+        if (fd > MODULE_FD && fd != own &&
             readlinkat(own, entry->d_name, target, sizeof target - 1) >= 0)
             die("cannot use this Python: a module left %s open\n", target);
     }
@@ -64,4 +64,5 @@ void audit_template(void)
     audit_descriptors();
     audit_mappings();
     close(PROC_SELF_FD);
+    close(MODULE_FD);
 }

@@ -1,14 +1,25 @@
 #include "guest/confine.h"
 
+#include <fcntl.h>
 #include <linux/capability.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 
 #include "core/beneath.h"
 #include "core/must.h"
 #include "guest/channel.h"
+
+static int way_fd(const Packet *request, GuestFd way)
+{
+    uint32_t earlier = request->message.cell.ways & ((1U << way) - 1);
+
+    return request->fds[GUEST_FIRST_WAY + __builtin_popcount(earlier)];
+}
 
 static int join(int namespace_fd, int kind)
 {
@@ -17,7 +28,9 @@ static int join(int namespace_fd, int kind)
 
 int confine_next_fork(const Packet *request)
 {
-    int result = join(request->fds[GUEST_PID_NS], CLONE_NEWPID), why = errno;
+    if (!cell_has(&request->message.cell, GUEST_PID_NS))
+        return 0;
+    int result = join(way_fd(request, GUEST_PID_NS), CLONE_NEWPID), why = errno;
 
     close(SETNS_FD);
     errno = why;
@@ -33,40 +46,89 @@ static int limit(int resource, rlim_t most)
     return setrlimit(resource, &(struct rlimit){ most, most });
 }
 
-static int capabilities_drop(void)
+static int bounding_set_empty(void)
 {
-    struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
-    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { { 0 } };
     unsigned long capability = 0;
 
     while (prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0)
         capability++;
     /* EINVAL is the end of the capabilities that this kernel knows. */
-    return errno == EINVAL && capability > 0 ? syscall(SYS_capset, &header, none) : -1;
+    return errno == EINVAL && capability > 0 ? 0 : -1;
 }
 
-/* The seccomp filter and no_new_privs are inherited from the template. */
+static int capabilities_drop(void)
+{
+    struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
+    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { { 0 } };
+
+    return syscall(SYS_capset, &header, none);
+}
+
+static void enter_namespaces(const Packet *request)
+{
+    must("start a session", setsid());
+    must("join the cell's mounts", join(way_fd(request, GUEST_MOUNT_NS), CLONE_NEWNS));
+    must("join the cell's network", join(way_fd(request, GUEST_NET_NS), CLONE_NEWNET));
+    must("enter the work directory", chdir(WORK_DIR));
+    /* Last, because it ends the right to join others. */
+    must("join the cell's user namespace", join(way_fd(request, GUEST_USER_NS), CLONE_NEWUSER));
+}
+
+/* The inherited filters have refused every other architecture, and setsid(). */
+static int forbid_leaving_the_group(void)
+{
+    struct sock_filter code[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_setpgid, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+
+    return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &(struct sock_fprog){ sizeof code / sizeof *code, code });
+}
+
+static void enter_landlock(const Packet *request)
+{
+    must("join the cell's process group", setpgid(0, request->message.cell.group));
+    must("load the seccomp filter", forbid_leaving_the_group());
+    must("enter the cell", chdir(request->text));
+    must("enter the work directory", chdir("data"));
+    must("apply Landlock", syscall(SYS_landlock_restrict_self, way_fd(request, GUEST_LANDLOCK), 0));
+}
+
+/* With the host all around, we do not take the kernel's word for it. */
+static void prove_landlock(void)
+{
+    if (open("/", O_RDONLY) >= 0 || open("..", O_RDONLY) >= 0)
+        die("cannot confine with Landlock: the host's files are in reach\n");
+    if (socket(AF_UNIX, SOCK_STREAM, 0) >= 0 || socket(AF_INET, SOCK_DGRAM, 0) >= 0)
+        die("cannot confine with Landlock: the network is in reach\n");
+    if (kill(getppid(), 0) == 0)
+        die("cannot confine with Landlock: other processes are in reach\n");
+}
+
+/* The seccomp filters and no_new_privs are inherited from the template. */
 void confine(const Packet *request)
 {
     const CellTerms *terms = &request->message.cell;
-    const int *fds = request->fds;
+    bool landlock = cell_has(terms, GUEST_LANDLOCK);
 
     for (int fd = STDERR_FILENO; fd >= STDIN_FILENO; fd--)
-        must("connect the standard streams", dup2(fds[GUEST_STDIN + fd], fd));
-    must("start a session", setsid());
-    must("join the cell's mounts", join(fds[GUEST_MOUNT_NS], CLONE_NEWNS));
-    must("join the cell's network", join(fds[GUEST_NET_NS], CLONE_NEWNET));
-    must("enter the work directory", chdir(WORK_DIR));
-    if (terms->has_cgroup)
-        must("join the cell's cgroup", write(fds[GUEST_CGROUP], "0", 1));
-    /* Last of the namespaces, because it ends the right to join others. */
-    must("join the cell's user namespace", join(fds[GUEST_USER_NS], CLONE_NEWUSER));
-    must("take the guest's group", setresgid(GUEST_ID, GUEST_ID, GUEST_ID));
-    must("take the guest's user", setresuid(GUEST_ID, GUEST_ID, GUEST_ID));
+        must("connect the standard streams", dup2(request->fds[GUEST_STDIN + fd], fd));
+    if (cell_has(terms, GUEST_CGROUP))
+        must("join the cell's cgroup", write(way_fd(request, GUEST_CGROUP), "0", 1));
+    (landlock ? enter_landlock : enter_namespaces)(request);
+    if (terms->user) {
+        must("empty the bounding set", bounding_set_empty());
+        must("take the guest's group", setresgid(terms->user, terms->user, terms->user));
+        must("take the guest's user", setresuid(terms->user, terms->user, terms->user));
+    }
     must("drop capabilities", capabilities_drop());
     must("forbid tracing and core dumps", prctl(PR_SET_DUMPABLE, 0, 0, 0, 0));
     must("limit processes", limit(RLIMIT_NPROC, terms->processes));
     must("limit file sizes", limit(RLIMIT_FSIZE, terms->max_file_bytes));
     must("limit descriptors", limit(RLIMIT_NOFILE, SETNS_FD));
-    channel_open(fds[GUEST_CHANNEL]);
+    channel_open(request->fds[GUEST_CHANNEL]);
+    if (landlock)
+        prove_landlock();
 }

@@ -77,6 +77,8 @@ void guest_main(const Packet *request, bool has_preloads)
     PyOS_AfterFork_Child();
     if (has_preloads)
         call_or_die("warmup", "refresh_randomness");
+    if (*request->text)
+        program_move(request->text);
     program_prepare_guest();
     announce_ready();
 

@@ -10,11 +10,9 @@
 #include "guest/report.h"
 #include "guest/shutdown.h"
 
-#define MAIN_PATH WORK_DIR "/" MAIN_FILE
-
 static const Part run_order[] = { PART_SETUP, PART_CODE, PART_TEST };
-static const char *const filenames[N_PARTS] = {
-    [PART_CODE] = MAIN_PATH,
+static char filenames[PART_TEST + 1][PATH_MAX] = {
+    [PART_CODE] = WORK_DIR "/" MAIN_FILE,
     [PART_SETUP] = "/tmp/job_setup.py",
     [PART_TEST] = "/tmp/job_test.py",
 };
@@ -23,16 +21,29 @@ static PyObject *fresh_globals;
 
 const char *program_path(void)
 {
-    return MAIN_PATH;
+    return filenames[PART_CODE];
 }
 
-void program_prepare_template(void)
+static void become_main(const char *function, const char *path)
 {
-    fresh_globals = helper_call("startup", "become_main", "(s)", MAIN_PATH);
+    fresh_globals = helper_call("startup", function, "(O&)", PyUnicode_DecodeFSDefault, path);
     if (!fresh_globals) {
         PyErr_Print();
         die("cannot prepare this Python\n");
     }
+}
+
+void program_prepare_template(void)
+{
+    become_main("become_main", program_path());
+}
+
+void program_move(const char *cell)
+{
+    snprintf(filenames[PART_CODE], PATH_MAX, "%.4000s/data/" MAIN_FILE, cell);
+    snprintf(filenames[PART_SETUP], PATH_MAX, "%.4000s/tmp/job_setup.py", cell);
+    snprintf(filenames[PART_TEST], PATH_MAX, "%.4000s/tmp/job_test.py", cell);
+    become_main("move_to", cell);
 }
 
 /* The template's own is frozen, and the garbage collector must be able to free this one. */
@@ -60,7 +71,7 @@ static void report_with_sources(const Task *task, PyObject *exception)
     bool has_setup = task->parts[PART_SETUP] && write_source(task, PART_SETUP);
     bool has_test = task->parts[PART_TEST] && write_source(task, PART_TEST);
 
-    report_exception(exception, MAIN_PATH);
+    report_exception(exception, program_path());
     if (has_setup)
         unlink(filenames[PART_SETUP]);
     if (has_test)

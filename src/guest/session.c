@@ -1,11 +1,12 @@
 #include "guest/python.h"
 
 #include <dirent.h>
+#include <libgen.h>
 
-#include "core/beneath.h"
 #include "core/rusage.h"
 #include "guest/checks.h"
 #include "guest/helpers.h"
+#include "guest/program.h"
 #include "guest/report.h"
 #include "guest/session.h"
 #include "guest/shutdown.h"
@@ -37,7 +38,10 @@ static int run_cell(const Task *task)
 
 static bool has_files(void)
 {
-    DIR *directory = opendir(WORK_DIR);
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof path, "%s", program_path());
+    DIR *directory = opendir(dirname(path));
     int entries = 0;
 
     if (!directory)

@@ -23,3 +23,13 @@ def become_main(path: str) -> "dict[str, object]":
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     _signal.signal(_cinderbox.SIGNAL_FLUSH, _cinderbox.flush_and_die)
     return {**main, "__loader__": loader, "__file__": path, "__cached__": None}
+
+
+def move_to(cell: str) -> "dict[str, object]":
+    """For a guest without namespaces, which cannot have the usual paths."""
+    sys.modules["os"].environ.update(HOME=f"{cell}/user", TMPDIR=f"{cell}/tmp")
+    if "tempfile" in sys.modules:
+        vars(sys.modules["tempfile"])["tempdir"] = None
+    if "multiprocessing.process" in sys.modules:
+        vars(sys.modules["multiprocessing.process"])["ORIGINAL_DIR"] = f"{cell}/data"
+    return become_main(f"{cell}/data/main.py")

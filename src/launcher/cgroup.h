@@ -1,22 +1,22 @@
 /*
  * Memory cgroups: one for the realm beneath the one that we were started in, and one in it for each
- * cell. Where there is none to be had, `fd` stays -1 and these functions do nothing.
+ * cell. Where there is none to be had, `lease.fd` stays -1 and these functions do nothing.
  */
 #pragma once
 
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "launcher/lease.h"
+
 typedef struct {
-    int fd;
-    int parent_fd;
+    Lease lease; /* of a cell's, only `fd` is used */
     const struct CgroupFiles *files; /* their names differ between the two versions */
-    char name[32];
 } Cgroup;
 
 /* Outside the realm. If `owner` is not 0, that host user is to manage it. */
 void cgroup_create(Cgroup *realm, uid_t owner);
-void cgroup_remove(const Cgroup *realm);
+void cgroup_remove(Cgroup *realm);
 
 /* Inside. A failure ends the process. A guest joins by writing "0" to `*join_fd`. */
 Cgroup cgroup_create_cell(const Cgroup *realm, unsigned place, int64_t max_bytes, int *join_fd);

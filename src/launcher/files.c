@@ -142,7 +142,7 @@ static int delete_file(int work_fd, const char *path)
     return errno == EISDIR ? unlinkat(parent, leaf, AT_REMOVEDIR) : -1;
 }
 
-void files_serve(int work_fd, int socket)
+bool files_serve(int work_fd, int socket)
 {
     Packet packet;
     Message *message = &packet.message;
@@ -150,7 +150,7 @@ void files_serve(int work_fd, int socket)
     int result;
 
     if (packet_receive(socket, &packet, 0) < 0)
-        _exit(0);
+        return false;
     if (message->type == MESSAGE_LIST)
         result = fd = list_files(work_fd);
     else if (message->type == MESSAGE_OPEN)
@@ -163,4 +163,5 @@ void files_serve(int work_fd, int socket)
         result = delete_file(work_fd, packet.text);
     message->errnum = result < 0 ? errno : 0;
     message_send(socket, message, NULL, &fd, fd >= 0);
+    return true;
 }

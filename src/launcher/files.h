@@ -4,5 +4,7 @@
  */
 #pragma once
 
-/* Answers one request. The guest may be changing the directory meanwhile. */
-void files_serve(int work_fd, int socket);
+#include <stdbool.h>
+
+/* Answers one request, or returns false if the supervisor has hung up. The guest may be changing the directory meanwhile. */
+bool files_serve(int work_fd, int socket);

@@ -5,6 +5,7 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 
+#include "core/beneath.h"
 #include "core/rusage.h"
 #include "launcher/files.h"
 #include "launcher/usage.h"
@@ -22,6 +23,7 @@ typedef struct {
     int signal_fd;
     int64_t next_poll_us; /* 0 while nothing runs */
     int64_t cgroup_kills;
+    int64_t file_bytes;
     CellStatus status;
 } Init;
 
@@ -36,10 +38,9 @@ static void reap_orphans(Init *init)
         init->status.orphan_cpu_us += rusage_cpu_us(&usage);
 }
 
-/* Returns whether there was any process. */
-static bool kill_all(void)
+static bool kill_all(const Init *init)
 {
-    return kill(-1, SIGKILL) == 0;
+    return init->cell->kind->kill_all(init->cell);
 }
 
 static void await_all(Init *init)
@@ -49,7 +50,7 @@ static void await_all(Init *init)
         ppoll(&(struct pollfd){ init->signal_fd, POLLIN }, 1, &(struct timespec){ 0, 500000 },
               NULL);
         reap_orphans(init);
-    } while (kill_all());
+    } while (kill_all(init));
 }
 
 /* The kernel kills one process. The limit is on the whole cell, so the rest must follow. */
@@ -58,31 +59,42 @@ static void check_cgroup(Init *init)
     int64_t kills = cgroup_kills(&init->cell->cgroup);
 
     if (kills > init->cgroup_kills) {
-        init->status.memory_kills++;
-        kill_all();
+        init->status.kills[LIMIT_MEMORY]++;
+        kill_all(init);
     }
     init->cgroup_kills = kills;
 }
 
-static void poll_memory(Init *init)
+static void poll_limits(Init *init)
 {
-    int64_t limit = init->cell->plan.memory_bytes, used = usage_memory_bytes(init->cell);
-    int64_t wait_us = (limit - used) / FILL_BYTES_PER_US;
+    const Cell *cell = init->cell;
+    int64_t started_us = now_us();
+    Usage used = usage_measure(cell);
+    int64_t room = cell->plan.memory_bytes - used.memory_bytes;
 
     check_cgroup(init);
-    if (used > init->status.peak_bytes)
-        init->status.peak_bytes = used;
-    if (used > limit && kill_all())
-        init->status.memory_kills++;
-    if (wait_us > MAX_POLL_US || used > limit)
-        wait_us = MAX_POLL_US;
-    init->next_poll_us = now_us() + (wait_us < MIN_POLL_US ? MIN_POLL_US : wait_us);
+    if (used.memory_bytes > init->status.peak_bytes)
+        init->status.peak_bytes = used.memory_bytes;
+    if (room < 0 && kill_all(init))
+        init->status.kills[LIMIT_MEMORY]++;
+    /* Only as it grows, or a session could never delete what it has too much of. */
+    if (cell->polls_disk && used.file_bytes > cell->plan.disk_bytes && used.file_bytes > init->file_bytes && kill_all(init))
+        init->status.kills[LIMIT_DISK]++;
+    if (cell->polls_processes && used.threads > cell->plan.processes && kill_all(init))
+        init->status.kills[LIMIT_PROCESSES]++;
+    init->file_bytes = used.file_bytes;
+
+    int64_t most_us = cell->polls_disk ? MAX_POLL_US / 4 : MAX_POLL_US;
+    int64_t wait_us = room < 0 || room / FILL_BYTES_PER_US > most_us ? most_us : room / FILL_BYTES_PER_US;
+
+    /* However much there is to measure, at least half of the time is left for other work. */
+    init->next_poll_us = 2 * now_us() - started_us + (wait_us < MIN_POLL_US ? MIN_POLL_US : wait_us);
 }
 
 static CellStatus answer_query(Init *init, const CellQuery *query)
 {
     const Cell *cell = init->cell;
-    bool settled = query->sweep && !kill_all();
+    bool settled = query->sweep && !kill_all(init);
 
     if (query->sweep && !settled && !query->hurry) {
         await_all(init);
@@ -90,60 +102,62 @@ static CellStatus answer_query(Init *init, const CellQuery *query)
     }
     check_cgroup(init);
     CellStatus status = init->status;
-    struct statfs scratch;
 
+    if (query->sweep)
+        unlinkat(cell->scratch_fds[0], MAIN_FILE, 0);
     status.settled = settled;
-    status.disk_full = fstatfs(cell->scratch_fds[0], &scratch) == 0 &&
-                       (scratch.f_bavail == 0 || scratch.f_ffree == 0);
-    status.has_files = !query->sweep || !cell_is_empty(cell);
+    status.has_files = !query->sweep || !cell->kind->is_empty(cell);
+    status.disk_full = status.has_files && cell->kind->disk_is_full(cell);
     status.delay_us = query->pid ? usage_delay_us(cell, query->pid) : 0;
     /* Files alone can pass the limit, and they outlast the processes. */
-    if (query->sweep && status.has_files && usage_file_bytes(cell) > cell->plan.memory_bytes)
-        status.memory_kills++;
-    status.pristine = settled && !status.has_files && !status.memory_kills && cell_restore(cell);
+    if (settled && status.has_files && usage_measure(cell).memory_bytes > cell->plan.memory_bytes)
+        status.kills[LIMIT_MEMORY]++;
+    status.pristine = settled && !status.has_files && !status.kills[LIMIT_MEMORY] && cell_restore(cell);
     if (status.pristine)
-        *init = (Init){ cell, init->signal_fd };
+        *init = (Init){ cell, init->signal_fd, .cgroup_kills = init->cgroup_kills };
     return status;
 }
 
-static void serve_control(Init *init, int socket)
+/* Returns false once the supervisor has hung up. */
+static bool serve_control(Init *init, int socket)
 {
     Packet packet;
     Message *message = &packet.message;
 
     if (packet_receive(socket, &packet, 0) < 0)
-        _exit(0);
+        return false;
     if (message->type == MESSAGE_WATCH) {
-        poll_memory(init);
+        poll_limits(init);
     } else if (message->type == MESSAGE_SIGNAL && message->signal.pid > 1) {
-        kill(message->signal.group ? -message->signal.pid : message->signal.pid,
-             message->signal.signo);
+        init->cell->kind->signal_guest(init->cell, message->signal.pid, message->signal.signo, message->signal.group);
     } else if (message->type == MESSAGE_STATUS) {
         CellQuery query = message->query;
 
         message->status = answer_query(init, &query);
         message_send(socket, message, NULL, NULL, 0);
     }
+    return true;
 }
 
 void init_serve(const Cell *cell, int control_fd, int files_fd)
 {
-    Init init = { cell, must("watch for children", child_signal_fd()) };
+    Init init = { cell, must("watch for children", child_signal_fd()), .cgroup_kills = cgroup_kills(&cell->cgroup) };
     struct pollfd events[] = { { control_fd, POLLIN },
                                { files_fd, POLLIN },
                                { init.signal_fd, POLLIN } };
 
     for (;;) {
         if (init.next_poll_us && now_us() >= init.next_poll_us)
-            poll_memory(&init);
+            poll_limits(&init);
         int64_t wait_ms = (init.next_poll_us - now_us() + 999) / 1000;
 
         poll(events, COUNT(events), !init.next_poll_us ? -1 : wait_ms > 0 ? wait_ms : 0);
-        if (events[0].revents)
-            serve_control(&init, control_fd);
-        if (events[1].revents)
-            files_serve(cell->scratch_fds[0], files_fd);
+        if ((events[0].revents && !serve_control(&init, control_fd)) ||
+            (events[1].revents && !files_serve(cell->scratch_fds[0], files_fd)))
+            break;
         if (events[2].revents)
             reap_orphans(&init);
     }
+    kill_all(&init);
+    _exit(0);
 }

@@ -1,25 +1,45 @@
 /*
- * The realm is the set of namespaces that encloses every template and cell of one supervisor. The
- * launcher is its first process, so everything in it ends when the launcher does.
+ * The realm encloses every template and cell of one supervisor. With namespaces, the launcher is the
+ * first process of its pid namespace, so everything in it ends when the launcher does. With Landlock
+ * it is only a directory, and every cell a process group that the launcher kills.
  */
 #pragma once
+
+#include <limits.h>
 
 #include "core/message.h"
 #include "launcher/cgroup.h"
 
 enum {
-    /* Templates and cells alive at once. A cell's place in the table is its user id. */
+    /* Templates and cells alive at once. */
     REALM_MAX_CHILDREN = 4096,
 };
 
 typedef struct {
     Plan plan;
     const char *python;
+    char **layout; /* see root.h */
     Cgroup cgroup;
-    bool has_own_ids; /* every cell gets a host user id of its own; else all share the caller's */
-    bool has_proc;    /* a new /proc can be mounted */
+    /* The first of REALM_MAX_CHILDREN host ids for cells; 0 if they must share the caller's. */
+    uid_t first_id;
     int host_proc_fd;
+
+    bool has_proc; /* with namespaces: a new /proc can be mounted */
+
+    bool landlock;
+    Lease scratch;
+    char scratch_path[PATH_MAX / 4];
 } Realm;
+
+/* What the launcher has set aside for one template or cell. */
+typedef struct {
+    unsigned index; /* from 1; no two live cells share it, and so it gives their user ids */
+    pid_t pid;      /* 0 while the place is free */
+    uint32_t id;
+    /* With Landlock: its directory in the realm's, and a cell's process group. */
+    char directory[20];
+    pid_t group;
+} Place;
 
 /* Starts templates and cells as the supervisor asks, until it hangs up. */
 __attribute__((noreturn)) void realm_serve(const Realm *realm);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <mntent.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -18,7 +19,6 @@ EMBED(guest_module, "guest/guest.so");
 
 enum {
     PROC_FLAGS = MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC,
-    SCRATCH_MAX_INODES = 65536,
 };
 
 /* /tmp is last, because the tmpfs is prepared there. */
@@ -194,4 +194,12 @@ void root_mount_scratch(int64_t max_bytes)
 void root_mount_proc(void)
 {
     must("mount /proc", mount("proc", "/proc", "proc", PROC_FLAGS, "hidepid=2"));
+}
+
+int root_open_module(void)
+{
+    int fd = must("load the guest module", memfd_create("cinderbox-guest", 0));
+
+    must("load the guest module", fd_write_all(fd, guest_module, EMBEDDED_SIZE(guest_module)) ? 0 : -1);
+    return fd;
 }

@@ -17,6 +17,7 @@
 
 enum {
     N_SCRATCH_DIRS = 4,
+    SCRATCH_MAX_INODES = 65536,
 };
 
 /* The writable directories, which share one tmpfs. The first is the work directory. */
@@ -36,3 +37,6 @@ bool root_enter(char **layout, int socket, int host_proc_fd);
 /* In a copy of the realm's mount namespace: makes the scratch directories new and writable. */
 void root_mount_scratch(int64_t max_bytes);
 void root_mount_proc(void);
+
+/* Our module for templates, as a file in memory. */
+int root_open_module(void);

@@ -11,10 +11,13 @@
 
 #include "core/embed.h"
 #include "filter_stamp.h"
+#include "launcher/landlock.h"
 #include "launcher/root.h"
 #include "launcher/util.h"
 
-EMBED(filter_program, "launcher/filter.bpf");
+EMBED(base_filter, "filter/base.bpf");
+EMBED(own_user_filter, "filter/own-user.bpf");
+EMBED(shared_user_filter, "filter/shared-user.bpf");
 
 enum {
     TEMPLATE_SCRATCH_BYTES = 256 << 20,
@@ -36,7 +39,7 @@ static void arrange_descriptors(const Realm *realm, int socket, int diagnostics)
     int input[2];
 
     must("make a pipe", pipe(input));
-    const int wanted[] = { input[0], diagnostics, diagnostics, socket, self };
+    const int wanted[] = { input[0], diagnostics, diagnostics, socket, self, realm->landlock ? root_open_module() : self };
     int moved[COUNT(wanted)];
 
     for (size_t fd = 0; fd < COUNT(wanted); fd++)
@@ -54,38 +57,55 @@ static int forbid_core_dumps(void)
                : setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
 }
 
-static int filter_load(void)
+static int filter_load(const char *start, const char *end)
 {
-    struct sock_fprog program = { EMBEDDED_SIZE(filter_program) / sizeof(struct sock_filter),
-                                  (void *)filter_program };
+    struct sock_fprog program = { (end - start) / sizeof(struct sock_filter), (void *)start };
 
     return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program);
 }
 
-void template_exec(const Realm *realm, const Packet *request)
+/* Rules only ever narrow, so these must leave room for every cell's. */
+static void confine_with_landlock(const Realm *realm, const Place *place)
 {
-    const char *argv[] = { realm->python,
-                           "-c",
-                           bootstrap,
-                           GUEST_MODULE_PATH,
-                           request->message.template.warm ? "warm" : "cold",
-                           request->text,
-                           NULL };
+    auto_fd int rules_fd = landlock_rules(realm, false);
+    auto_fd int scratch_fd = must("open the scratch space", open(realm->scratch_path, O_PATH));
+    char directory[PATH_MAX];
+
+    snprintf(directory, sizeof directory, "%s/%s", realm->scratch_path, place->directory);
+    must("enter the scratch space", chdir(directory));
+    setenv("HOME", directory, 1);
+    setenv("TMPDIR", directory, 1);
+    landlock_allow_reading(rules_fd, PROC_SELF_FD);
+    landlock_allow_writing(rules_fd, scratch_fd);
+    must("apply Landlock", syscall(SYS_landlock_restrict_self, rules_fd, 0));
+    must("load the seccomp filter", realm->first_id ? filter_load(own_user_filter, own_user_filter_end)
+                                                    : filter_load(shared_user_filter, shared_user_filter_end));
+}
+
+void template_exec(const Realm *realm, const Place *place, const Packet *request)
+{
+    bool warm = request->message.template.warm;
+    const char *module = realm->landlock ? "/proc/self/fd/5" : GUEST_MODULE_PATH;
+    const char *argv[] = { realm->python, "-c", bootstrap, module, warm ? "warm" : "cold", request->text, NULL };
     sigset_t none;
 
+    _Static_assert(MODULE_FD == 5, "its path names it");
     arrange_descriptors(realm, request->fds[0], request->fds[1]);
-    root_mount_scratch(TEMPLATE_SCRATCH_BYTES);
     /* When the host runs out of memory, guests go first. */
     must("open /proc/self", prctl(PR_SET_DUMPABLE, 1));
     must("raise the OOM score", file_printf(PROC_SELF_FD, "oom_score_adj", "1000"));
     must("forbid core dumps", forbid_core_dumps());
     /* Else every fork would resolve the same symbols again. The template takes it back out. */
-    if (request->message.template.warm)
+    if (warm)
         setenv("LD_BIND_NOW", "1", 1);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     must("forbid new privileges", prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-    must("load the seccomp filter", filter_load());
+    if (realm->landlock)
+        confine_with_landlock(realm, place);
+    else
+        root_mount_scratch(TEMPLATE_SCRATCH_BYTES);
+    must("load the seccomp filter", filter_load(base_filter, base_filter_end));
     execv(realm->python, (char **)argv);
     die("cannot start %s: %s\n", realm->python, strerror(errno));
 }

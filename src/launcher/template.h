@@ -3,5 +3,5 @@
 
 #include "launcher/realm.h"
 
-/* In a new process with a mount namespace of its own, for a MESSAGE_NEW_TEMPLATE. */
-__attribute__((noreturn)) void template_exec(const Realm *realm, const Packet *request);
+/* In a new process, for a MESSAGE_NEW_TEMPLATE. */
+__attribute__((noreturn)) void template_exec(const Realm *realm, const Place *place, const Packet *request);

@@ -3,13 +3,13 @@
 #include <ctype.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <sys/stat.h>
 
 #include "launcher/util.h"
 
 typedef struct {
     int64_t private_kib;
     int64_t shared_kib;
+    int64_t threads;
 } Memory;
 
 static int process_read(const Cell *cell, const char *pid, const char *name, char *text,
@@ -21,22 +21,11 @@ static int process_read(const Cell *cell, const char *pid, const char *name, cha
     return file_read(cell->proc_fd, path, text, size);
 }
 
-static ino_t pid_namespace(const Cell *cell, const char *pid)
-{
-    char path[320];
-    struct stat info;
-
-    snprintf(path, sizeof path, "%s/ns/pid", pid);
-    return fstatat(cell->proc_fd, path, &info, 0) == 0 ? info.st_ino : 0;
-}
-
 /* The name in /proc of the cell's next process. */
 static const char *next_process(const Cell *cell, DIR *proc)
 {
     for (struct dirent *entry; (entry = directory_next(proc));) {
-        if (isdigit(entry->d_name[0]) && (cell->has_own_proc ? strcmp(entry->d_name, "1") != 0
-                                                             : pid_namespace(cell, entry->d_name) ==
-                                                                   pid_namespace(cell, "self")))
+        if (isdigit(entry->d_name[0]) && cell->kind->owns_process(cell, entry->d_name))
             return entry->d_name;
     }
     return NULL;
@@ -65,6 +54,7 @@ static bool add_task(const Cell *cell, const char *task, bool exactly, Memory *m
         memory->shared_kib += labelled_number(status, "\nRssShmem:");
     }
     memory->private_kib += labelled_number(status, "\nVmPTE:");
+    memory->threads += labelled_number(status, "\nThreads:");
     return true;
 }
 
@@ -83,33 +73,26 @@ static void add_process(const Cell *cell, const char *pid, bool exactly, Memory 
     }
 }
 
-int64_t usage_file_bytes(const Cell *cell)
-{
-    struct statfs scratch;
-
-    if (fstatfs(cell->scratch_fds[0], &scratch) < 0)
-        return 0;
-    return (scratch.f_blocks - scratch.f_bfree) * scratch.f_bsize;
-}
-
-static int64_t sum_memory(const Cell *cell, bool exactly)
+static Usage sum_processes(const Cell *cell, int64_t file_bytes, bool exactly)
 {
     auto_directory DIR *proc = directory_open(cell->proc_fd, ".");
-    int64_t file_bytes = usage_file_bytes(cell);
     Memory memory = { 0 };
 
     for (const char *pid; (pid = next_process(cell, proc));)
         add_process(cell, pid, exactly, &memory);
-    /* Shared memory is mostly files in /dev/shm, which must not count twice. */
-    int64_t shared_bytes = memory.shared_kib * 1024;
-    return memory.private_kib * 1024 + (shared_bytes > file_bytes ? shared_bytes : file_bytes);
+    /* Files in a tmpfs are memory. Shared memory is mostly such files, which must not count twice. */
+    int64_t shared_bytes = memory.shared_kib * 1024, tmpfs_bytes = cell->polls_disk ? 0 : file_bytes;
+
+    return (Usage){ memory.private_kib * 1024 + (shared_bytes > tmpfs_bytes ? shared_bytes : tmpfs_bytes),
+                    file_bytes, memory.threads };
 }
 
-int64_t usage_memory_bytes(const Cell *cell)
+Usage usage_measure(const Cell *cell)
 {
-    int64_t at_most = sum_memory(cell, false);
+    int64_t file_bytes = cell->kind->file_bytes(cell);
+    Usage at_most = sum_processes(cell, file_bytes, false);
 
-    return at_most > cell->plan.memory_bytes ? sum_memory(cell, true) : at_most;
+    return at_most.memory_bytes > cell->plan.memory_bytes ? sum_processes(cell, file_bytes, true) : at_most;
 }
 
 /* The last of the numbers that a process has in the namespaces that enclose it. */

@@ -3,11 +3,16 @@
 
 #include "launcher/cell.h"
 
-int64_t usage_file_bytes(const Cell *cell);
-/*
- * Memory that is in use and cannot be dropped, files included: address space that is only reserved
- * does not count. Below the cell's limit this may be an overestimate.
- */
-int64_t usage_memory_bytes(const Cell *cell);
+typedef struct {
+    /*
+     * In use and impossible to drop: address space that is only reserved does not count. Below the
+     * cell's limit this may be an overestimate.
+     */
+    int64_t memory_bytes;
+    int64_t file_bytes;
+    int64_t threads;
+} Usage;
+
+Usage usage_measure(const Cell *cell);
 /* How long a process has been ready to run and without a core. */
 int64_t usage_delay_us(const Cell *cell, pid_t pid);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/random.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -95,4 +96,12 @@ int64_t now_us(void)
 
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+unsigned long long random_number(void)
+{
+    unsigned long long number;
+
+    must("read random bytes", getrandom(&number, sizeof number, 0));
+    return number;
 }

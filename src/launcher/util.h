@@ -31,3 +31,4 @@ int close_all_but(const int *kept, size_t count);
 /* A descriptor that is readable when a child has exited. */
 int child_signal_fd(void);
 int64_t now_us(void);
+unsigned long long random_number(void);

@@ -74,6 +74,9 @@ static void on_packet(guint32 events, void *data)
     }
     cell->state = CELL_READY;
     cell->terms = packet.message.cell;
+    cell->directory = g_strdup(packet.text);
+    if (cell_has(&cell->terms, GUEST_LANDLOCK))
+        launcher_note_fallback(cell->launcher);
     cell->way_count = MIN(packet.fd_count, G_N_ELEMENTS(cell->ways));
     memcpy(cell->ways, packet.fds, sizeof cell->ways);
     cell->started(cell, cell->data);
@@ -123,6 +126,7 @@ static void cell_clear(void *data)
     fd_close(&cell->files_fd);
     g_hash_table_unref(cell->seen);
     g_mutex_clear(&cell->lock);
+    g_free(cell->directory);
 }
 
 void cell_unref(Cell *cell)
@@ -136,6 +140,17 @@ static void cell_send(Cell *cell, const Message *message)
     if (cell->state == CELL_READY &&
         send(cell->control_fd, message, sizeof *message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
         cell_lose(cell);
+}
+
+KillingLimit cell_take_kills(Cell *cell, const CellStatus *status)
+{
+    KillingLimit limit = 0;
+
+    while (limit < N_LIMITS && status->kills[limit] <= cell->kills[limit])
+        limit++;
+    for (KillingLimit each = 0; each < N_LIMITS; each++)
+        cell->kills[each] = status->pristine ? 0 : status->kills[each];
+    return limit;
 }
 
 void cell_watch_memory(Cell *cell)

@@ -17,9 +17,10 @@ typedef void (*StatusFunc)(const CellStatus *status, void *data);
 struct Cell {
     CellState state;
     CellTerms terms;
-    int ways[MESSAGE_MAX_FDS - GUEST_PID_NS]; /* into it, for a guest */
+    int ways[MESSAGE_MAX_FDS - GUEST_FIRST_WAY]; /* into it, for a guest */
     gsize way_count;
-    guint32 memory_kills; /* that have been blamed on a run already */
+    char *directory; /* with Landlock, on the host */
+    guint32 kills[N_LIMITS]; /* that have been blamed on a run already */
 
     /* For files.c, whose worker threads hold `lock`. */
     GMutex lock;
@@ -46,6 +47,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Cell, cell_unref)
 /* Kills all that is in it. */
 void cell_close(Cell *cell);
 
+/* The limit that the cell has been killed for since the last call, or N_LIMITS. */
+KillingLimit cell_take_kills(Cell *cell, const CellStatus *status);
 /* From now until a sweep leaves it pristine, its init polls its memory. */
 void cell_watch_memory(Cell *cell);
 void cell_signal(Cell *cell, pid_t guest, int signo, gboolean group);

@@ -97,8 +97,7 @@ static void on_status(const CellStatus *status, void *data)
 
     if (status) {
         self->seen.cell = *status;
-        self->seen.out_of_memory = status->memory_kills > cell->memory_kills;
-        cell->memory_kills = status->memory_kills;
+        self->seen.killed_for = cell_take_kills(cell, status);
     } else if (!self->seen.fault) {
         self->seen.fault = "its init has died";
     }
@@ -281,7 +280,7 @@ Execution *execution_start(Pool *pool, Guest *guest, TaskKind kind, Job *job, gb
         *observer,
         .timer = timer_new(on_timer, self),
         .allowed_us = job_timeout_ms(job, limits) * 1000,
-        .seen = { kind, job, limits },
+        .seen = { kind, job, limits, .killed_for = N_LIMITS },
     };
     guest->handler = (GuestHandler){ on_guest_done, on_output, on_flooded, on_guest_done, self };
     pool_add_load(pool, +1);

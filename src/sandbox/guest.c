@@ -97,7 +97,7 @@ static gboolean make_pipe(int *ours, int *theirs, gboolean we_write)
     return fcntl(*ours, F_SETFL, O_NONBLOCK) == 0 && fchmod(*theirs, we_write ? 0444 : 0222) == 0;
 }
 
-static gboolean make_descriptors(Guest *guest, int theirs[GUEST_PID_NS], GError **error)
+static gboolean make_descriptors(Guest *guest, int theirs[GUEST_FIRST_WAY], GError **error)
 {
     int pair[2];
 
@@ -120,7 +120,7 @@ static void input_listen(GuestInput *input)
 Guest *guest_new(Template *template, Cell *cell, const Limits *limits, const GuestHandler *handler,
                  GError **error)
 {
-    int theirs[GUEST_PID_NS] = { -1, -1, -1, -1 };
+    int theirs[GUEST_FIRST_WAY] = { -1, -1, -1, -1 };
     Guest *guest = g_new(Guest, 1);
 
     *guest = (Guest){

@@ -50,6 +50,8 @@ gboolean host_has_idle_core(void)
 
 const char *host_remedy(const char *failure)
 {
+    if (strstr(failure, "other users cannot reach"))
+        return "install Python where every user can read it, or do not run cinderbox as root";
     if (strstr(failure, "Python") || strstr(failure, "preload") ||
         strstr(failure, "cannot start /"))
         return "name a CPython from 3.10 to 3.14, whose files all users may read, with --python";

@@ -8,9 +8,11 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "core/beneath.h"
 #include "core/embed.h"
 #include "core/error.h"
 #include "core/fd.h"
+#include "core/log.h"
 #include "core/loop.h"
 #include "launcher_stamp.h"
 #include "sandbox/diagnostics.h"
@@ -29,6 +31,7 @@ struct Launcher {
     int socket;
     Diagnostics *diagnostics;
     char *failure; /* the last thing that it complained of */
+    gboolean has_warned;
     guint32 last_id;
 };
 
@@ -87,7 +90,8 @@ static gboolean launcher_start(Launcher *self, GError **error)
     g_autoptr(Diagnostics) diagnostics = diagnostics_new(&stderr_fd, error);
     if (!diagnostics || !packet_sockets(&ours, &theirs, error))
         return FALSE;
-    message_send(ours, &(Message){ MESSAGE_PLAN, .plan = self->plan }, NULL, NULL, 0);
+    g_autofree char *temporary = realpath(g_get_tmp_dir(), NULL);
+    message_send(ours, &(Message){ MESSAGE_PLAN, .plan = self->plan }, temporary, NULL, 0);
 
     int errnum = spawn(self, image, theirs, stderr_fd);
     if (errnum)
@@ -107,7 +111,7 @@ Launcher *launcher_new(const Settings *settings, GError **error)
     *self = (Launcher){
         .plan = { limits->memory_bytes, limits->disk_bytes, limits->processes,
                   .use_cgroup = settings->cgroup != CGROUP_OFF,
-                  .need_cgroup = settings->cgroup == CGROUP_REQUIRED },
+                  .need_cgroup = settings->cgroup == CGROUP_REQUIRED, .may_use_namespaces = settings->isolation != ISOLATION_LANDLOCK, .may_use_landlock = settings->isolation != ISOLATION_NAMESPACES },
         .layout = layout_new(settings, error),
         .socket = -1,
     };
@@ -171,4 +175,15 @@ char *launcher_explain(Launcher *self, const char *fallback)
         self->failure = said;
     }
     return g_strdup(self->failure ?: fallback);
+}
+
+void launcher_note_fallback(Launcher *self)
+{
+    if (self->has_warned || !self->plan.may_use_namespaces)
+        return;
+    g_autofree char *why = diagnostics_take(self->diagnostics, "namespaces are forbidden");
+
+    self->has_warned = TRUE;
+    log_event(LOG_WARNING, NULL, "isolation_reduced",
+              "using landlock, which has no " WORK_DIR " (%s); see 'cinderbox doctor'", why);
 }

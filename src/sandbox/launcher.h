@@ -19,5 +19,8 @@ void launcher_kill(Launcher *launcher, guint32 id);
 /* Why a child may have failed to start; `fallback` if the launcher has not said. */
 char *launcher_explain(Launcher *launcher, const char *fallback);
 
+/* For a cell that has Landlock: warns, once, if that is not what the operator asked for. */
+void launcher_note_fallback(Launcher *launcher);
+
 /* A pair of packet sockets. */
 gboolean packet_sockets(int *ours, int *theirs, GError **error);

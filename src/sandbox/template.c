@@ -160,17 +160,17 @@ gboolean template_has_module(const Template *self, const char *name)
     return self->modules && strstr(self->modules, entry);
 }
 
-guint32 template_fork(Template *self, const Cell *cell, const int fds[GUEST_PID_NS],
+guint32 template_fork(Template *self, const Cell *cell, const int fds[GUEST_FIRST_WAY],
                       ExitFunc exited, void *data, GError **error)
 {
     Message request = { MESSAGE_FORK, ++self->last_child ?: ++self->last_child,
                         .cell = cell->terms };
     int all[MESSAGE_MAX_FDS];
 
-    memcpy(all, fds, GUEST_PID_NS * sizeof(int));
-    memcpy(all + GUEST_PID_NS, cell->ways, sizeof cell->ways);
+    memcpy(all, fds, GUEST_FIRST_WAY * sizeof(int));
+    memcpy(all + GUEST_FIRST_WAY, cell->ways, sizeof cell->ways);
     /* A template that has died will be noticed by its hang-up, and the child lost with it. */
-    if (message_send(self->socket, &request, NULL, all, GUEST_PID_NS + cell->way_count) < 0 &&
+    if (message_send(self->socket, &request, cell->directory, all, GUEST_FIRST_WAY + cell->way_count) < 0 &&
         errno != EPIPE && errno != ECONNRESET)
         return error_from_errno(error, errno, "cannot reach the Python template");
     g_hash_table_insert(self->children, GUINT_TO_POINTER(request.id),

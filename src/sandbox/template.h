@@ -25,7 +25,7 @@ gboolean template_is_ready(const Template *template);
 gboolean template_has_module(const Template *template, const char *name);
 
 /* Returns the child's id, or 0. `fds` are its streams and channel. */
-guint32 template_fork(Template *template, const Cell *cell, const int fds[GUEST_PID_NS],
+guint32 template_fork(Template *template, const Cell *cell, const int fds[GUEST_FIRST_WAY],
                       ExitFunc exited, void *data, GError **error);
 /* Cancels the callback for a child. */
 void template_forget(Template *template, guint32 child);

@@ -66,13 +66,13 @@ static const char *limit_behind(const Result *result, const Observations *seen, 
 {
     const char *message = result->exception ? result->exception->message ?: "" : "";
 
-    if (seen->cell.disk_full || strstr(message, "[Errno 28]") || strstr(message, "[Errno 27]")) {
+    if (seen->killed_for == LIMIT_DISK || seen->cell.disk_full || strstr(message, "[Errno 28]") || strstr(message, "[Errno 27]")) {
         g_autofree char *size = text_size(seen->limits->disk_bytes);
 
         *advice = g_strdup_printf("Files are limited to %s in all.", size);
         return "disk";
     }
-    if (strstr(message, "[Errno 11]") || strstr(message, "can't start new thread")) {
+    if (seen->killed_for == LIMIT_PROCESSES || strstr(message, "[Errno 11]") || strstr(message, "can't start new thread")) {
         *advice =
             g_strdup_printf("Processes and threads are limited to %" G_GINT64_FORMAT " in all.",
                             seen->limits->processes);
@@ -103,7 +103,7 @@ static gboolean judge_limits(Result *result, const Guest *guest, const Observati
 {
     const Limits *limits = seen->limits;
 
-    if (seen->out_of_memory) {
+    if (seen->killed_for == LIMIT_MEMORY) {
         g_autofree char *size = text_size(limits->memory_bytes);
 
         result_fail(result, STATUS_MEMORY_LIMIT,
@@ -176,8 +176,8 @@ Result *verdict_reach(Guest *guest, const Observations *seen)
     }
     result->in_session = seen->kind == TASK_CELL && !seen->job->static_only;
     result->finished = seen->kind == TASK_COMMAND ? !seen->stop : claims->finished;
-    result->isolation = "namespaces";
-    result->memory_enforcement = guest->cell->terms.has_cgroup ? "cgroup" : "polling";
+    result->isolation = cell_has(&guest->cell->terms, GUEST_LANDLOCK) ? "landlock" : "namespaces";
+    result->memory_enforcement = cell_has(&guest->cell->terms, GUEST_CGROUP) ? "cgroup" : "polling";
     judge(result, guest, seen);
     add_usage(result, guest, seen);
     return result;

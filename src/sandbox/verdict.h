@@ -16,7 +16,7 @@ typedef struct {
     const Job *job;
     const Limits *limits;
     Stop stop;
-    gboolean out_of_memory;
+    KillingLimit killed_for; /* or N_LIMITS */
     CellStatus cell;
     const char *fault; /* ours, or NULL */
     gint64 wall_us;

@@ -1,22 +1,31 @@
 /*
- * Writes the seccomp filter of templates and guests to stdout. It runs at build time, because
- * compiling the filter takes longer than a whole run.
+ * Usage: make-filter base | own-user | shared-user
  *
- * Any call that is not listed fails with ENOSYS, so that libc falls back to an older one. That
- * covers clone3, whose flags a filter cannot read, and these, which would let a program keep memory
- * out of sight or leave something behind: memfd_create, System V IPC, message queues, keyrings.
+ * Writes a seccomp filter to stdout. It runs at build time, because compiling one takes longer than
+ * a whole run. Every template and guest has the base filter. Without namespaces they have one of the
+ * other two as well, which take away what Landlock does not govern.
+ *
+ * Any call that the base filter does not list fails with ENOSYS, so that libc falls back to an older
+ * one. That covers clone3, whose flags a filter cannot read, and these, which would let a program
+ * keep memory out of sight or leave something behind: memfd_create, System V IPC, message queues,
+ * keyrings.
  */
 #include <errno.h>
+#include <fcntl.h>
+#include <linux/seccomp.h>
 #include <netinet/in.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "core/message.h"
-#include "launcher/util.h"
+#include "core/must.h"
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
 
 static const char allowed[] =
     /* Files. */
@@ -28,6 +37,8 @@ static const char allowed[] =
     "pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readahead readlink "
     "readlinkat readv rename renameat renameat2 rmdir sendfile stat statfs statx symlink symlinkat "
     "truncate umask unlink unlinkat utime utimensat utimes write writev "
+    /* Confining oneself further. */
+    "landlock_restrict_self "
     /* Memory. */
     "brk get_mempolicy madvise membarrier mlock mmap mprotect mremap msync munlock munmap "
     /* Processes and threads. */
@@ -64,9 +75,12 @@ static const int protocols[] = { 0, IPPROTO_TCP, IPPROTO_UDP };
     (CLONE_NEWCGROUP | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWUSER | \
      CLONE_NEWUTS)
 #define ARGUMENT_IS(index, value) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, 0xffffffff, value)
-#define ALLOW_IF(call, ...)                                        \
-    check(seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(call), \
-                           COUNT(((struct scmp_arg_cmp[]){ __VA_ARGS__ })), __VA_ARGS__))
+#define RULE(action, call, ...) \
+    check(seccomp_rule_add(filter, action, SCMP_SYS(call), COUNT(((struct scmp_arg_cmp[]){ __VA_ARGS__ })), __VA_ARGS__))
+#define ALLOW_IF(call, ...) RULE(SCMP_ACT_ALLOW, call, __VA_ARGS__)
+#define REFUSE_IF(call, ...) RULE(SCMP_ACT_ERRNO(EPERM), call, __VA_ARGS__)
+/* The call succeeds and does nothing. */
+#define IGNORE SCMP_ACT_ERRNO(0)
 
 static scmp_filter_ctx filter;
 
@@ -98,6 +112,8 @@ static void add_conditional_calls(void)
     ALLOW_IF(setns, ARGUMENT_IS(0, SETNS_FD));
     /* The limits of other processes are off limits: without root, the init shares our user. */
     ALLOW_IF(prlimit64, ARGUMENT_IS(0, 0));
+    /* A further filter, but not one that hands calls to a listener. */
+    ALLOW_IF(seccomp, ARGUMENT_IS(0, SECCOMP_SET_MODE_FILTER), ARGUMENT_IS(1, 0));
     ALLOW_IF(prctl, ARGUMENT_IS(0, PR_SET_DUMPABLE), ARGUMENT_IS(1, 0));
     for (size_t i = 0; i < COUNT(prctls); i++)
         ALLOW_IF(prctl, ARGUMENT_IS(0, prctls[i]));
@@ -112,15 +128,54 @@ static void add_conditional_calls(void)
     }
 }
 
-int main(void)
+/* The host's network, process groups and file names are all in reach here. */
+static void add_own_user_rules(void)
 {
-    filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
+    add_calls(SCMP_ACT_ERRNO(EPERM), "accept accept4 bind connect listen setns setsid socket "
+                                     "inotify_add_watch inotify_init inotify_init1");
+    add_calls(SCMP_ACT_ERRNO(ENOTSUP), "getxattr lgetxattr listxattr llistxattr");
+    /* A datagram socket could send to any address. */
+    for (int type = 0; type <= 0xf; type++) {
+        if (type != SOCK_STREAM)
+            REFUSE_IF(socketpair, SCMP_A1(SCMP_CMP_MASKED_EQ, 0xf, type));
+    }
+}
+
+/* And here the guest's user owns the caller's files and processes. */
+static void add_shared_user_rules(void)
+{
+    static const int commands[] = { F_SETLEASE, F_SETOWN, F_SETOWN_EX };
+
+    /* Copying a file sets these, and must not fail for that. */
+    add_calls(IGNORE, "chmod chown fchmod fchmodat fchown fchownat lchown");
+    RULE(IGNORE, utimensat, SCMP_A2(SCMP_CMP_NE, 0));
+    /* But Path.touch() makes a missing file only if this fails. */
+    REFUSE_IF(utimensat, SCMP_A2(SCMP_CMP_EQ, 0));
+    add_calls(SCMP_ACT_ERRNO(EPERM), "futimesat utime utimes");
+    for (size_t i = 0; i < COUNT(commands); i++)
+        REFUSE_IF(fcntl, ARGUMENT_IS(1, commands[i]));
+    REFUSE_IF(sched_setaffinity, SCMP_A0(SCMP_CMP_NE, 0));
+    REFUSE_IF(setpriority, SCMP_A0(SCMP_CMP_NE, PRIO_PROCESS));
+    REFUSE_IF(setpriority, SCMP_A1(SCMP_CMP_NE, 0));
+}
+
+int main(int argc, char **argv)
+{
+    bool is_base = argc != 2 || strcmp(argv[1], "base") == 0;
+
+    filter = seccomp_init(is_base ? SCMP_ACT_ERRNO(ENOSYS) : SCMP_ACT_ALLOW);
     check(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS)));
-    /* A binary tree of calls, in place of a list. */
-    check(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2));
-    add_calls(SCMP_ACT_ALLOW, allowed);
-    add_calls(SCMP_ACT_ERRNO(ENOTSUP), attribute_setters);
-    add_conditional_calls();
+    if (is_base) {
+        /* A binary tree of calls, in place of a list. */
+        check(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2));
+        add_calls(SCMP_ACT_ALLOW, allowed);
+        add_calls(SCMP_ACT_ERRNO(ENOTSUP), attribute_setters);
+        add_conditional_calls();
+    } else {
+        add_own_user_rules();
+        if (strcmp(argv[1], "shared-user") == 0)
+            add_shared_user_rules();
+    }
     check(seccomp_export_bpf(filter, STDOUT_FILENO));
     seccomp_release(filter);
     return 0;

@@ -1,0 +1,133 @@
+/* A cell on the host's own file system and among its processes, fenced in by Landlock. */
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/sysinfo.h>
+
+#include "launcher/cell.h"
+#include "launcher/landlock.h"
+#include "launcher/tree.h"
+#include "launcher/util.h"
+
+enum {
+    /* What the user's other processes may grow by, where they count against a guest's limit. */
+    SHARED_PROCESS_MARGIN = 1024,
+};
+
+/* Guests join it, and cannot leave. */
+static pid_t group;
+
+static void on_launcher_death(int signo)
+{
+    kill(-group, SIGKILL);
+    _exit(125);
+}
+
+static void create_directories(Cell *cell, const char *path, uid_t user)
+{
+    auto_fd int top = must("open the scratch space", open(path, O_PATH | O_CLOEXEC));
+
+    for (size_t i = 0; i < N_SCRATCH_DIRS; i++) {
+        const char *name = strrchr(scratch_dirs[i].path, '/') + 1;
+
+        must("make the scratch space", mkdirat(top, name, scratch_dirs[i].mode));
+        cell->scratch_fds[i] = must("open the scratch space", openat(top, name, O_RDONLY | O_CLOEXEC));
+    }
+    /* The cell's user alone can come in. */
+    must("close the scratch space", chmod(path, 0700));
+    for (size_t i = 0; user && i < N_SCRATCH_DIRS; i++)
+        must("hand over the scratch space", fchown(cell->scratch_fds[i], user, user));
+    if (user)
+        must("hand over the scratch space", chown(path, user, user));
+}
+
+static void build(Cell *cell, const Realm *realm, const Place *place, Packet *ready)
+{
+    uid_t user = realm->first_id ? realm->first_id + place->index : 0;
+    CellTerms *terms = &ready->message.cell;
+    struct sysinfo host;
+
+    group = place->group;
+    signal(SIGTERM, on_launcher_death);
+    snprintf(ready->text, sizeof ready->text, "%s/%s", realm->scratch_path, place->directory);
+    create_directories(cell, ready->text, user);
+    ready->fds[GUEST_LANDLOCK] = landlock_rules(realm, !user);
+    for (size_t i = 0; i < N_SCRATCH_DIRS; i++)
+        landlock_allow_writing(ready->fds[GUEST_LANDLOCK], cell->scratch_fds[i]);
+    if (user)
+        cell_act_on_files_as(user);
+    /* After the change of user, which would clear it. */
+    must("watch the launcher", prctl(PR_SET_PDEATHSIG, SIGTERM));
+
+    cell->proc_fd = must("open /proc", dup(realm->host_proc_fd));
+    cell->polls_disk = true;
+    cell->polls_processes = !user;
+    terms->max_file_bytes = cell->plan.disk_bytes;
+    terms->user = user;
+    terms->group = group;
+    if (!user && sysinfo(&host) == 0)
+        terms->processes += host.procs + SHARED_PROCESS_MARGIN;
+}
+
+static bool owns_process(const Cell *cell, const char *name)
+{
+    pid_t pid = strtol(name, NULL, 10);
+
+    return pid > 0 && pid != group && getpgid(pid) == group;
+}
+
+static bool kill_all(const Cell *cell)
+{
+    auto_directory DIR *proc = directory_open(cell->proc_fd, ".");
+
+    kill(-group, SIGKILL);
+    for (struct dirent *entry; (entry = directory_next(proc));) {
+        if (owns_process(cell, entry->d_name))
+            return true;
+    }
+    return false;
+}
+
+/* A guest has no group of its own here, so its children are left to the cell's end. */
+static void signal_guest(const Cell *cell, pid_t guest, int signo, bool whole_group)
+{
+    if (getpgid(guest) == group)
+        kill(guest, signo);
+}
+
+static int64_t file_bytes(const Cell *cell)
+{
+    int64_t bytes = 0;
+
+    for (size_t i = 0; i < N_SCRATCH_DIRS; i++)
+        bytes += tree_bytes(cell->scratch_fds[i]);
+    return bytes;
+}
+
+static bool disk_is_full(const Cell *cell)
+{
+    return file_bytes(cell) >= cell->plan.disk_bytes;
+}
+
+static bool is_empty(const Cell *cell)
+{
+    for (size_t i = 0; i < N_SCRATCH_DIRS; i++) {
+        auto_directory DIR *directory = directory_open(cell->scratch_fds[i], ".");
+
+        if (!directory || directory_next(directory))
+            return false;
+    }
+    return true;
+}
+
+/* Guests here have no sockets to leave behind. */
+static bool has_traces(const Cell *cell)
+{
+    return false;
+}
+
+const CellKind landlock_cells = {
+    build, owns_process, kill_all, signal_guest, file_bytes, disk_is_full, is_empty, has_traces,
+};

@@ -1,0 +1,86 @@
+#include "launcher/landlock.h"
+
+#include <fcntl.h>
+#include <linux/landlock.h>
+#include <sys/fsuid.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "launcher/util.h"
+
+/* The kernel's headers may be older than the kernel. */
+enum {
+    ABI_TRUNCATE = 3, /* Linux 6.2 */
+    ABI_SCOPES = 6,   /* Linux 6.12 */
+    ACCESS_TRUNCATE = 1 << 14,
+    ACCESS_ALL = (1 << 15) - 1,
+    SCOPE_SIGNAL = 1 << 1,
+
+    ACCESS_READ_FILE = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_EXECUTE,
+    ACCESS_DEVICE = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_WRITE_FILE | ACCESS_TRUNCATE,
+};
+
+typedef struct {
+    uint64_t files, network, scopes;
+} Handled;
+
+static void require_readable(const Realm *realm)
+{
+    setfsuid(realm->first_id);
+    for (char **item = realm->layout; *item; item += 3) {
+        struct stat info;
+
+        if (strcmp(item[0], "bind") == 0 && stat(item[1], &info) < 0)
+            die("cannot use this Python without namespaces: other users cannot reach %s\n", item[1]);
+    }
+    setfsuid(0);
+}
+
+void landlock_require(const Realm *realm)
+{
+    long abi = must("use Landlock", syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION));
+
+    if (abi < ABI_TRUNCATE)
+        die("cannot use Landlock: before Linux 6.2 it lets a program truncate the host's files\n");
+    if (abi < ABI_SCOPES && !realm->first_id)
+        die("cannot use Landlock without root: before Linux 6.12 it lets a program signal this user's processes\n");
+    if (realm->first_id)
+        require_readable(realm);
+}
+
+static void allow(int rules_fd, int fd, uint64_t access)
+{
+    struct landlock_path_beneath_attr rule = { access, fd };
+
+    must("add a Landlock rule", syscall(SYS_landlock_add_rule, rules_fd, LANDLOCK_RULE_PATH_BENEATH, &rule, 0));
+}
+
+void landlock_allow_reading(int rules_fd, int fd)
+{
+    struct stat info;
+
+    must("add a Landlock rule", fstat(fd, &info));
+    allow(rules_fd, fd,
+          S_ISDIR(info.st_mode)   ? ACCESS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR
+          : S_ISCHR(info.st_mode) ? ACCESS_DEVICE
+                                  : ACCESS_READ_FILE);
+}
+
+void landlock_allow_writing(int rules_fd, int dir_fd)
+{
+    allow(rules_fd, dir_fd, ACCESS_ALL & ~(LANDLOCK_ACCESS_FS_MAKE_CHAR | LANDLOCK_ACCESS_FS_MAKE_BLOCK));
+}
+
+int landlock_rules(const Realm *realm, bool scoped)
+{
+    Handled handled = { ACCESS_ALL, 0, scoped ? SCOPE_SIGNAL : 0 };
+    int rules_fd = must("make Landlock rules", syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0));
+
+    for (char **item = realm->layout; *item; item += 3) {
+        if (strcmp(item[0], "bind") != 0)
+            continue;
+        auto_fd int fd = must("open a library directory", open(item[1], O_PATH | O_CLOEXEC));
+        landlock_allow_reading(rules_fd, fd);
+    }
+    return rules_fd;
+}
