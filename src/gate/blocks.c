@@ -135,7 +135,7 @@ static Span take_transcript(Span *rest)
 
 typedef enum {
     READS_AS_CODE,
-    READS_AS_EITHER, /* blank, a comment, a bare name or a literal */
+    READS_AS_EITHER, /* a comment, a bare name or literal, or a slip such as a stray bracket */
     READS_AS_PROSE,
 } Reading;
 
@@ -150,11 +150,17 @@ static Reading line_reading(Span line, Statement *scratch)
         return READS_AS_CODE;
     if (span_starts_with(text, "\"\"\"") || span_starts_with(text, "'''"))
         return READS_AS_EITHER;
-    gboolean ends_a_phrase = statement_token(scratch, scratch->count - 1)->kind == TOKEN_OPERATOR ||
-                             statement_has(scratch, 1, ":");
-    gboolean is_bullet = statement_token(scratch, 0)->kind == TOKEN_OPERATOR;
-    return scratch->broken || scratch->clashes || ends_a_phrase || is_bullet ? READS_AS_PROSE
-                                                                             : READS_AS_EITHER;
+    gboolean is_markup = strchr("<>`~*-+=|[\\", *text.start) != NULL;
+    gboolean is_capital = g_ascii_isupper(*text.start) || (*text.start & 0x80);
+    gboolean is_label = statement_has(scratch, 1, ":") || span_ends_with(text, ":");
+    gboolean is_phrase = scratch->broken || scratch->clashes || span_ends_with(text, ".");
+
+    if (scratch->clashes > 1 || is_label || (is_capital && is_phrase))
+        return READS_AS_PROSE;
+    if (is_markup)
+        return *text.start == '[' && !statement_has(scratch, 1, "/") ? READS_AS_EITHER
+                                                                     : READS_AS_PROSE;
+    return READS_AS_EITHER;
 }
 
 /*
@@ -178,7 +184,10 @@ static Span take_code(Span *rest, Statement *scratch)
             reading = READS_AS_CODE;
         if (reading == READS_AS_PROSE)
             break;
-        statement_read(scratch, rest);
+        if (reading == READS_AS_EITHER && statement_token(scratch, 0)->kind != TOKEN_STRING)
+            *rest = ahead;
+        else
+            statement_read(scratch, rest);
         if (reading == READS_AS_CODE)
             code.end = rest->start;
     }

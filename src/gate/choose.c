@@ -19,11 +19,12 @@ struct Candidate {
     Block *block;
     const Outline *outline;
     Rank rank;
-    gboolean builds_on; /* it needs a name from an earlier block */
-    gboolean revises;   /* it binds such a name again */
-    gboolean replaced;  /* a later block binds all of its names again */
-    gboolean runs_last; /* it uses a definition that a later block corrects */
-    Candidate *patch;   /* a later block that goes in place of `patched` */
+    gboolean builds_on;    /* it needs a name from an earlier block */
+    gboolean shares_needs; /* with an earlier block */
+    gboolean revises;      /* it assigns to a name that an earlier block binds */
+    gboolean replaced;     /* a later block binds all of its names again */
+    gboolean runs_last;    /* it uses a definition that a later block corrects */
+    Candidate *patch;      /* a later block that goes in place of `patched` */
     Span patched;
     gboolean is_patch;
 };
@@ -49,7 +50,8 @@ static Rank rank_of(const Candidate *candidate)
     /* Chat interfaces guess at the language, and call Python "scss" or "makefile". */
     if (block->language == LANGUAGE_OTHER)
         return outline->sound && outline->declares && outline->has_code ? RANK_DOUBTFUL : RANK_NONE;
-    if (!outline->has_code)
+    /* A traceback quotes code too. */
+    if (!outline->has_code || !(outline->sound || outline->opens_with_code))
         return RANK_NONE;
     if (block->form == FORM_UNFENCED)
         return is_plain ? RANK_LIKELY : outline->sound ? RANK_SUPPORT : RANK_NONE;
@@ -59,14 +61,18 @@ static Rank rank_of(const Candidate *candidate)
 static void field_rank(Field *field)
 {
     g_autoptr(Names) defined = names_new();
+    g_autoptr(Names) needed = names_new();
 
     for (Candidate *each = field->first; each < field->end; each++) {
         each->builds_on = names_overlap(each->outline->needs, defined);
         each->revises = names_overlap(each->outline->variables, defined);
+        each->shares_needs = names_overlap(each->outline->needs, needed);
         each->rank = rank_of(each);
         field->best = MAX(field->best, each->rank);
-        if (each->rank)
+        if (each->rank) {
             names_add_all(defined, each->outline->defines, NULL);
+            names_add_all(needed, each->outline->needs, NULL);
+        }
     }
 }
 
@@ -119,8 +125,9 @@ static void pass_over_excerpts(Field *field)
 }
 
 /*
- * A block that cannot compile yields to one that can, unless it is a further step of the program:
- * the model must then hear of its mistake, and not that half of its program ran.
+ * A block that cannot compile yields to one that can, unless it is a further step of the program or
+ * its correction: the model must then hear of its mistake, and not that half a program or a draft
+ * ran.
  */
 static void pass_over_broken(Field *field)
 {
@@ -139,8 +146,9 @@ static void pass_over_broken(Field *field)
     for (Candidate *each = field->first; any_sound && each < field->end; each++) {
         const Outline *outline = each->outline;
         gboolean is_step = each->builds_on || names_overlap(outline->defines, needed);
+        gboolean is_correction = each->block->follows_apology && !outline->fragment;
 
-        if (!competes(field, each) || outline->sound)
+        if (!competes(field, each) || outline->sound || is_correction)
             continue;
         if (each->block->unclosed)
             each->block->passed_over = "cut_off";
@@ -155,7 +163,8 @@ static gboolean is_in_earnest(const Candidate *candidate)
     const Outline *outline = candidate->outline;
 
     return !names_empty(outline->functions) || outline->prints || candidate->builds_on ||
-           (outline->acts && (outline->declares || candidate->revises));
+           (outline->acts &&
+            (outline->declares || !names_empty(outline->variables) || candidate->shares_needs));
 }
 
 static Candidate *find_answer(const Field *field)
@@ -300,6 +309,18 @@ static void take_side_steps(Field *field, const Candidate *answer)
     }
 }
 
+/* New names for constants can do no harm, and the caller's test may want them. */
+static void take_constants(Field *field)
+{
+    for (Candidate *each = field->first; each < field->end; each++) {
+        const Outline *outline = each->outline;
+
+        if (competes(field, each) && outline->sound && !outline->acts && !outline->declares &&
+            !names_empty(outline->variables) && !each->revises && !each->replaced)
+            each->block->taken = TRUE;
+    }
+}
+
 static void choose_by_names(Field *field)
 {
     pass_over_excerpts(field);
@@ -308,6 +329,7 @@ static void choose_by_names(Field *field)
     Candidate *answer = find_answer(field);
     take_foundations(field, answer);
     take_side_steps(field, answer);
+    take_constants(field);
 }
 
 static void choose_by_position(Field *field, BlockChoice choice)
@@ -330,6 +352,12 @@ static void append_candidate(GString *program, const Candidate *candidate)
 
     if (program->len)
         g_string_append_c(program, '\n');
+    /* It is valid only at the top. */
+    if (program->len && span_starts_with(code, "from __future__ import annotations\n")) {
+        Span line = span_take_line(&code);
+
+        g_string_prepend_len(program, line.start, span_size(line) + 1);
+    }
     if (candidate->patch) {
         const GString *patch = candidate->patch->block->code;
 

@@ -102,6 +102,18 @@ gboolean extraction_is_unclosed(const json_t *report)
     return json_is_true(json_object_get(report, "unclosed"));
 }
 
+static gboolean has_invalid_block(const json_t *report)
+{
+    const json_t *block;
+    size_t index;
+
+    json_array_foreach (json_object_get(report, "passed_over"), index, block) {
+        if (g_str_equal(json_string_value(json_object_get(block, "reason")), "invalid"))
+            return TRUE;
+    }
+    return FALSE;
+}
+
 static void append_lines(GString *summary, const json_t *block)
 {
     json_int_t first = json_integer_value(json_object_get(block, "first_line"));
@@ -136,6 +148,8 @@ char *extraction_summarize(const json_t *report)
     }
     if (count > MOST_LISTED)
         g_string_append(summary, " and on");
+    if (has_invalid_block(report))
+        g_string_append(summary, "; a block that is not valid Python was left out");
     if (extraction_is_unclosed(report))
         g_string_append(summary, "; a block is never closed, so the reply may be cut off");
     return g_string_free(summary, FALSE);

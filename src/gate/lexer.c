@@ -210,7 +210,7 @@ const Token *statement_token(const Statement *statement, int index)
 {
     static const Token none;
 
-    if (index < 0 || index >= statement->count)
+    if (!statement->tokens || index < 0 || index >= statement->count)
         return &none;
     return &g_array_index(statement->tokens, Token, index);
 }

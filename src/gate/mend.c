@@ -230,11 +230,36 @@ static void add_code(Mender *self, Span line, const char *start)
         end_block(self, TRUE);
 }
 
+typedef enum {
+    BLOCK_GOES_ON,
+    BLOCK_CLOSES,
+    BLOCK_GIVES_WAY, /* to one that opens here */
+} BlockEffect;
+
+/* What a line, outside any string, does to the open block. */
+static BlockEffect line_effect(Mender *self, Span text)
+{
+    gboolean is_python = tag_is_python(line_at(self, self->opener)->text);
+    Fence fence;
+
+    /* Backticks alone are never Python, even if they are too few. */
+    if (is_python && span_starts_with(text, "``") && !span_size(span_skip(text, "`")))
+        return BLOCK_CLOSES;
+    if (!fence_read(text, &fence))
+        return BLOCK_GOES_ON;
+
+    gboolean matches = fence.symbol == self->fence.symbol && fence.length >= self->fence.length;
+    gboolean is_glued = fence.after.start == text.start + fence.length;
+    gboolean closes = matches && (!span_size(fence.after) || is_glued || is_python);
+    if (self->marker || tag_is_python(fence.after) || (closes && is_one_word(fence.after)))
+        return BLOCK_GIVES_WAY;
+    return closes ? BLOCK_CLOSES : BLOCK_GOES_ON;
+}
+
 /* The readers return whether they have used up `*line`, and otherwise leave what remains of it. */
 static gboolean read_in_block(Mender *self, Span *line)
 {
-    Span text = *line, tag = line_at(self, self->opener)->text;
-    Fence fence;
+    Span text = *line;
 
     for (guint i = 0; i < self->quotes; i++) {
         text = span_skip(text, " \t");
@@ -246,23 +271,14 @@ static gboolean read_in_block(Mender *self, Span *line)
     }
     if (!in_string(self, *line) && ends_reasoning(self, span_trim(text)))
         return TRUE;
-    if (!in_string(self, *line) && fence_read(span_trim(text), &fence)) {
-        gboolean matches = fence.symbol == self->fence.symbol && fence.length >= self->fence.length;
-        gboolean is_glued = fence.after.start == span_trim(text).start + fence.length;
-        gboolean closes = matches && (!span_size(fence.after) || is_glued || tag_is_python(tag));
 
-        /* A fence with a language opens a block, even if the last was left open. */
-        if (self->marker || tag_is_python(fence.after) || (closes && is_one_word(fence.after))) {
-            end_block(self, TRUE);
-            return FALSE;
-        }
-        if (closes) {
-            end_block(self, TRUE);
-            return TRUE;
-        }
-    }
-    add_code(self, *line, text.start);
-    return TRUE;
+    BlockEffect effect =
+        in_string(self, *line) ? BLOCK_GOES_ON : line_effect(self, span_trim(text));
+    if (effect == BLOCK_GOES_ON)
+        add_code(self, *line, text.start);
+    else
+        end_block(self, TRUE);
+    return effect != BLOCK_GIVES_WAY;
 }
 
 /* `code`, which may be blank, follows the opener on its line. */

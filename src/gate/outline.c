@@ -48,8 +48,12 @@ static void bind(Scan *scan, int index, Names *kind)
     if (!is_name(scan->statement, index))
         return;
     g_hash_table_add(scan->in_definition ? scan->locals : scan->outline->defines, name);
-    if (kind && !scan->in_definition)
+    if (kind && !scan->in_definition) {
         g_hash_table_add(kind, name);
+        /* `max = 10` changes what other code means. */
+        scan->outline->acts |=
+            kind == scan->outline->variables && statement_has(scan->statement, index, BUILTINS);
+    }
 }
 
 static void note_read(Scan *scan, Span name)
@@ -280,7 +284,8 @@ static void scan_statement(Scan *scan, gboolean is_first)
         scan->extending = FALSE;
     }
     outline->sound &= follow_indentation(scan) && statement_is_sound(statement);
-    outline->has_code |= statement_is_code(statement);
+    outline->has_code = outline->has_code || statement_is_code(statement);
+    outline->opens_with_code |= is_first && outline->has_code;
     outline->fragment |= !scan->in_definition && statement_has(statement, 0, "return yield");
     outline->fragment |= is_first && statement_has(statement, 0, "elif else except finally");
     outline->fragment |= !statement->indent && is_equation(statement);

@@ -20,6 +20,7 @@ typedef struct {
     gboolean sound;    /* nothing shows that it would fail to compile */
     gboolean fragment; /* it illustrates: a `return` with no function, a bare header, algebra */
     gboolean has_code; /* some statement is more than names, literals or a sentence */
+    gboolean opens_with_code;
     gboolean declares; /* it has a `def`, `class` or `import` */
     gboolean prints;
     gboolean acts;        /* running it does more than bind names to definitions and constants */

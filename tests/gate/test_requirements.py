@@ -49,6 +49,11 @@ def test_a_syntax_error_has_its_line_column_and_source():
     assert verdict["result"] is None
 
 
+def test_a_block_that_is_left_out_as_invalid_is_mentioned():
+    reason = check(fenced("print(1)") + fenced("print(2")).reason("code_extraction")
+    assert reason.startswith("took 1 of 2 blocks") and "not valid Python" in reason
+
+
 def test_a_reply_that_was_cut_off_says_so():
     verdict = check("```python\nprint(1,")
     assert "cut off" in verdict.reason("code_extraction")
