@@ -3,9 +3,13 @@
 #include "api/metrics.h"
 #include "core/log.h"
 
+enum {
+    REVIEW_MS = 100,
+};
+
 typedef struct {
     gint64 fresh_ms;    /* how long an outcome stands */
-    gint64 patience_ms; /* how long a caller waits for a probe */
+    gint64 patience_ms; /* how long a probe may take */
 } Pace;
 
 static const Pace local_pace = { 250, 3000 };
@@ -19,7 +23,8 @@ struct Health {
     gint64 started_us;
 
     Run *probe;
-    Timer *patience;
+    gint64 due_us;
+    Timer *review;
     GPtrArray *waiting; /* of Request */
 
     gboolean healthy;
@@ -52,7 +57,6 @@ static void conclude(Health *health, const char *failure)
         log_event(LOG_INFO, NULL, "healthy", "code runs again");
     health->healthy = !failure;
     health->fresh_until_us = g_get_monotonic_time() + health->pace->fresh_ms * 1000;
-    timer_stop(health->patience);
     while (health->waiting->len)
         reply(health, g_ptr_array_steal_index_fast(health->waiting, 0));
 }
@@ -63,6 +67,7 @@ static void on_probed(Result *result, void *data)
     const GString *version = result->output[STREAM_STDOUT].text;
 
     health->probe = NULL;
+    timer_stop(health->review);
     if (result->status == STATUS_OK && !health->python_version)
         health->python_version = text_new(version->str, MIN(strcspn(version->str, " \n"), 20));
     gboolean well = result->status == STATUS_OK || result->refusal == REFUSAL_BUSY;
@@ -70,14 +75,25 @@ static void on_probed(Result *result, void *data)
     result_free(result);
 }
 
-static void on_impatient(void *data)
+static void allow_time(Health *health)
+{
+    health->due_us = g_get_monotonic_time() + health->pace->patience_ms * 1000;
+}
+
+static void on_review(void *data)
 {
     Health *health = data;
     BackendStats stats = { 0 };
 
-    /* A server that is merely full must not be restarted for it. */
     backend_add_stats(health->backend, &stats);
-    conclude(health, stats.running && stats.waiting ? NULL : "a trivial program did not finish");
+    timer_start(health->review, REVIEW_MS);
+    if (stats.running && stats.waiting) {
+        /* A server that is merely full must not be restarted for it. */
+        allow_time(health);
+        conclude(health, NULL);
+    } else if (g_get_monotonic_time() > health->due_us) {
+        conclude(health, "a trivial program did not finish");
+    }
 }
 
 static void forget_request(void *data)
@@ -93,11 +109,6 @@ void health_answer(Health *health, Request *request)
         reply(health, request);
         return;
     }
-    if (health->probe && !timer_is_running(health->patience)) {
-        on_impatient(health);
-        reply(health, request);
-        return;
-    }
     request->data = health;
     request_on_cancel(request, forget_request, request);
     g_ptr_array_add(health->waiting, request);
@@ -105,7 +116,8 @@ void health_answer(Health *health, Request *request)
         g_autoptr(Job) job = job_new_code("import sys; print(sys.version)");
 
         health->probe = backend_run(health->backend, job, &(Observer){ NULL, on_probed, health });
-        timer_start(health->patience, health->pace->patience_ms);
+        allow_time(health);
+        timer_start(health->review, REVIEW_MS);
     }
 }
 
@@ -119,7 +131,7 @@ Health *health_new(const Service *service)
                         metrics_unwrap(service->backend),
                         local ? &local_pace : &remote_pace,
                         g_get_monotonic_time(),
-                        .patience = timer_new(on_impatient, health),
+                        .review = timer_new(on_review, health),
                         .waiting = g_ptr_array_new(),
                         .healthy = TRUE };
     return health;
@@ -128,7 +140,7 @@ Health *health_new(const Service *service)
 void health_free(Health *health)
 {
     run_cancel(health->probe);
-    timer_free(health->patience);
+    timer_free(health->review);
     g_ptr_array_unref(health->waiting);
     g_free(health->python_version);
     g_free(health);

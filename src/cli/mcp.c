@@ -37,13 +37,18 @@ typedef struct {
     guint unanswered;
     gboolean input_ended;
     gboolean done;
+
+    /* A line that a worker is parsing, which holds back the next. */
+    GString *line;
+    json_t *message;
+    GError *error;
 } Client;
 
 static void update(void *data)
 {
     Client *client = data;
 
-    line_reader_set_paused(client->input, client->unanswered >= MAX_UNANSWERED ||
+    line_reader_set_paused(client->input, client->line || client->unanswered >= MAX_UNANSWERED ||
                                               writer_backlog(client->output) >
                                                   (gsize)client->limits->max_body_bytes);
     client->done |= writer_error(client->output) || (client->input_ended && !client->unanswered);
@@ -65,23 +70,41 @@ static void respond(json_t *response, void *data)
     update(client);
 }
 
-static void on_line(const char *text, gsize size, void *data)
+static void parse_line(void *data)
 {
     Client *client = data;
-    g_autoptr(GError) error = NULL;
 
-    if (text && strspn(text, " \t\r") == size)
-        return;
-    g_autoptr(json_t) message = text ? json_parse(text, size, &error) : NULL;
+    client->message = json_parse(client->line->str, client->line->len, &client->error);
+}
 
-    client->unanswered++;
+static void receive_line(void *data)
+{
+    Client *client = data;
+    g_autoptr(json_t) message = g_steal_pointer(&client->message);
+    g_autoptr(GError) error = g_steal_pointer(&client->error);
+
+    g_string_free(g_steal_pointer(&client->line), TRUE);
     update(client);
     if (message)
         conversation_receive(client->conversation, message, respond, client);
-    else if (text)
-        respond(mcp_error(NULL, RPC_PARSE_ERROR, "%s", error->message), client);
     else
+        respond(mcp_error(NULL, RPC_PARSE_ERROR, "%s", error->message), client);
+}
+
+static void on_line(const char *text, gsize size, void *data)
+{
+    Client *client = data;
+
+    if (text && strspn(text, " \t\r") == size)
+        return;
+    client->unanswered++;
+    if (!text) {
         respond(mcp_error(NULL, RPC_INVALID_REQUEST, "the message is past --max-body"), client);
+        return;
+    }
+    client->line = g_string_new_len(text, size);
+    loop_offload_if_large(size, parse_line, receive_line, client);
+    update(client);
 }
 
 /* What was asked is still answered, for as long as somebody is there to read it. */
@@ -120,6 +143,8 @@ static void converse(const McpHost *host)
     loop_on_signal(SIGTERM, on_signal, &client);
     loop_on_signal(SIGINT, on_signal, &client);
     loop_run_until(&client.done);
+    while (client.line)
+        loop_iterate();
     conversation_close(client.conversation);
     line_reader_free(client.input);
     watch_free(client.reader_gone);

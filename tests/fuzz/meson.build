@@ -1,6 +1,8 @@
 # Each target is fuzz_<name>.c, and may have a dictionary, <name>.dict.
 fuzz_targets = [
   'extract',
+  'head',
+  'multipart',
 ]
 
 foreach name : fuzz_targets

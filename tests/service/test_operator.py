@@ -59,6 +59,13 @@ def test_health_needs_no_token(server):
         assert anybody.head("/health").status_code == 200
 
 
+def test_a_server_whose_places_are_all_taken_is_healthy():
+    with serve("--jobs", "1") as server, wire.post(server, "/v1/run", SLEEP):
+        wait_until(lambda: server.metric("runs_running") == 1)
+        assert is_healthy(server)
+        assert server.metric("runs_waiting") == 1
+
+
 def test_a_dead_template_is_replaced():
     with serve() as server:
         assert server.run("1")["status"] == "ok"
