@@ -106,6 +106,28 @@ static gboolean give_up_root(const char *name, GError **error)
     return TRUE;
 }
 
+static void keep_result(Result *result, void *place)
+{
+    *(Result **)place = result;
+}
+
+/* A remote back end may be down for now, but a host that cannot run code will stay that way. */
+static gboolean prove_code_runs(Backend *gate, const Settings *settings, GError **error)
+{
+    for (char **spec = settings->backends; spec && *spec; spec++) {
+        if (!g_str_equal(*spec, "local"))
+            return TRUE;
+    }
+    g_autoptr(Job) job = job_new_code("pass");
+    g_autoptr(Result) result = NULL;
+
+    backend_run(gate, job, &(Observer){ NULL, keep_result, &result });
+    while (!result)
+        loop_iterate();
+    return result->status != STATUS_UNAVAILABLE ||
+           error_set(error, ERROR_FAILED, "%s", result->error);
+}
+
 /* A secret that was read from a file usually ends in a newline, which no header could carry. */
 static char *token_from_environment(void)
 {
@@ -148,7 +170,7 @@ static int serve_main(const Settings *settings, const void *data, char **operand
     g_autoptr(Server) server =
         server_new(&service, g_steal_pointer(&owned_listener), token, &error);
 
-    if (!server || !give_up_root(options->user, &error))
+    if (!server || !give_up_root(options->user, &error) || !prove_code_runs(gate, settings, &error))
         return cli_report(error);
     announce(listener, options, new_token);
     serve_until_stopped(server, options);

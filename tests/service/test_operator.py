@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 import wire
-from harness import wait_until
+from harness import cinderbox, wait_until
 from prometheus_client.parser import text_string_to_metric_families
 from server import serve
 
@@ -64,6 +64,12 @@ def test_a_server_whose_places_are_all_taken_is_healthy():
         wait_until(lambda: server.metric("runs_running") == 1)
         assert is_healthy(server)
         assert server.metric("runs_waiting") == 1
+
+
+def test_a_server_that_cannot_run_code_does_not_start():
+    done = cinderbox("serve", "--listen", "127.0.0.1:0", "--python", "/bin/false")
+    assert (done.returncode, done.stdout) == (125, b"")
+    assert b"cinderbox: " in done.stderr
 
 
 def test_a_dead_template_is_replaced():
