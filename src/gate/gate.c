@@ -277,6 +277,13 @@ static Session *gate_open_session(Backend *backend, const SessionSpec *spec, GEr
         .close = gate_session_close,
     };
     Gate *self = (Gate *)backend;
+    g_autoptr(Job) cell = job_new();
+
+    /* These become part of its cells, after the gate has passed them. */
+    cell->packages = g_strdupv(spec->packages);
+    cell->environment = g_strdupv(spec->environment);
+    if (!job_check_limits(cell, self->limits, error))
+        return NULL;
     Session *inner = backend_open_session(self->inner, spec, error);
 
     return inner ? g_memdup2(&(GateSession){ { &class }, inner, self }, sizeof(GateSession)) : NULL;

@@ -248,6 +248,21 @@ def test_a_session_does_not_expire_during_a_call(server):
     assert server.http.get(f"/v1/sessions/{session}").json()["last_used_at"] > time.time() - 1
 
 
+def test_a_session_has_the_limit_on_a_jobs_environment(server):
+    response = server.http.post("/v1/sessions", json={"environment": {"A": "x" * 100_000}})
+    assert (response.status_code, "environment" in response.text) == (413, True)
+
+
+def test_a_session_outlives_its_memory_limit_and_spares_its_neighbour():
+    with serve("--memory", "128M") as server:
+        greedy, neighbour = (server.open_session(preload=[]) for _ in range(2))
+        server.run("x = 1", neighbour)
+        result = server.run("print('a', flush=True); [b'x' * 2**20 for _ in range(1024)]", greedy)
+        assert (result["status"], result["stdout"]) == ("memory_limit", "a\n")
+        assert server.run("2", greedy)["value"] == "2"
+        assert server.run("x", neighbour)["value"] == "1"
+
+
 def test_sessions_are_limited_and_listed():
     with serve("--max-sessions", "2", "--idle", "90") as server:
         opened = [server.open_session(preload=[]) for _ in range(2)]
