@@ -117,6 +117,10 @@ static void admit_up_to(Local *self, guint capacity)
         Ticket *ticket = link->data;
 
         next = link->next;
+        /* Those that run may be about to grow too, but no faster than the cores let them. */
+        if (self->running && !host_has_memory_for(MIN(self->running + 1, (guint)host_cores()),
+                                                  settings->limits.memory_bytes))
+            break;
         if (!pool_prepare(self->pool, &ticket->recipe, ticket->own_modules))
             continue;
         g_queue_delete_link(&self->waiting, link);
@@ -196,6 +200,10 @@ static Session *local_open_session(Backend *backend, const SessionSpec *spec, GE
 {
     Local *self = (Local *)backend;
 
+    if (self->sessions.length && !host_has_memory_for(1, self->settings->limits.memory_bytes)) {
+        error_set(error, ERROR_BUSY, "the host has no memory for another session");
+        return NULL;
+    }
     return local_session_new(self->pool, spec, &self->sessions);
 }
 

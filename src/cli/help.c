@@ -13,8 +13,10 @@ void help_print_overview(FILE *out, const Command *const *commands)
           out);
     for (; *commands; commands++)
         fprintf(out, "  %-8s %s\n", (*commands)->name, (*commands)->summary);
-    fputs("\n'cinderbox COMMAND --help' shows its options and examples; 'cinderbox --version' the "
-          "version.\n",
+    fputs("\nMore:\n"
+          "  cinderbox COMMAND --help              its options and examples\n"
+          "  cinderbox --generate man|bash|fish    the man page, or completions for a shell\n"
+          "  cinderbox --version\n",
           out);
 }
 

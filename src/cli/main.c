@@ -4,21 +4,19 @@
 #include <unistd.h>
 
 #include "cli/help.h"
+#include "cli/manual.h"
 #include "cli/options.h"
 
 extern const Command run_command;
 extern const Command batch_command;
+extern const Command doctor_command;
 extern const Command check_command;
 extern const Command serve_command;
 extern const Command mcp_command;
 
 static const Command *const commands[] = {
-    &run_command,
-    &batch_command,
-    &check_command,
-    &serve_command,
-    &mcp_command,
-    NULL,
+    &run_command, &batch_command,  &check_command, &serve_command,
+    &mcp_command, &doctor_command, NULL,
 };
 
 static int unknown_command(const char *name)
@@ -80,6 +78,8 @@ int main(int argc, char **argv)
         puts("cinderbox " CINDERBOX_VERSION);
         return EXIT_SUCCESS;
     }
+    if (g_str_equal(argv[1], "--generate"))
+        return manual_print(argv[2], commands);
     for (const Command *const *command = commands; *command; command++) {
         if (g_str_equal(argv[1], (*command)->name))
             return invoke(*command, argc - 1, argv + 1);

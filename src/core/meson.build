@@ -1,5 +1,5 @@
 # These need only libc, and the launcher and the guest have them too.
-libc_sources = files('beneath.c', 'message.c')
+libc_sources = files('beneath.c', 'headroom.c', 'message.c', 'procfs.c')
 
 sources += libc_sources
 sources += files(

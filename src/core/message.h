@@ -10,7 +10,7 @@
 
 typedef enum {
     /* To the launcher. */
-    MESSAGE_PLAN, /* first, and once; text: the directory for temporary files */
+    MESSAGE_PLAN,         /* first, and once; text: the directory for temporary files */
     MESSAGE_NEW_TEMPLATE, /* id, template; text: modules; fds: its socket, its stderr */
     MESSAGE_NEW_CELL,     /* id; fds: its control socket, its file socket */
     MESSAGE_KILL,         /* id of a template or cell that has stopped answering */
@@ -95,6 +95,7 @@ typedef enum {
     LIMIT_MEMORY,
     LIMIT_DISK,
     LIMIT_PROCESSES,
+    LIMIT_HOST_MEMORY, /* not the program's fault */
     N_LIMITS,
 } KillingLimit;
 

@@ -24,7 +24,7 @@ guest_module = shared_module(
   'session.c',
   'shutdown.c',
   'template.c',
-  libc_sources,
+  '../core/message.c',
   custom_target(output: 'helpers_stamp.h', input: helpers, kwargs: stamp),
   name_prefix: '',
   dependencies: python.dependency().partial_dependency(compile_args: true, includes: true).as_system(),

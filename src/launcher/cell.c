@@ -20,7 +20,8 @@ bool cell_restore(const Cell *cell)
     if (cell->kind->has_traces(cell))
         return false;
     for (size_t i = 0; i < N_SCRATCH_DIRS; i++) {
-        if (fchmod(cell->scratch_fds[i], scratch_dirs[i].mode) < 0 || futimens(cell->scratch_fds[i], NULL) < 0)
+        if (fchmod(cell->scratch_fds[i], scratch_dirs[i].mode) < 0 ||
+            futimens(cell->scratch_fds[i], NULL) < 0)
             return false;
     }
     return true;
@@ -41,16 +42,23 @@ static void announce(int control_fd, Packet *ready)
 
 void cell_main(const Realm *realm, const Place *place, int control_fd, int files_fd)
 {
-    const int kept[] = { control_fd, files_fd, realm->host_proc_fd, realm->cgroup.lease.fd };
+    const int kept[] = { control_fd,
+                         files_fd,
+                         realm->host_proc_fd,
+                         realm->cgroup.lease.fd,
+                         realm->headroom.meminfo_fd,
+                         realm->headroom.usage_fd,
+                         realm->headroom.stat_fd };
     const Plan *plan = &realm->plan;
-    Cell cell = { realm->landlock ? &landlock_cells : &namespace_cells, *plan };
+    Cell cell = { realm->landlock ? &landlock_cells : &namespace_cells, *plan, realm->headroom };
     /* Twice the disk, so that filling it fails as a full disk and not as too large a file. */
     Packet ready = { { MESSAGE_READY, .cell = { plan->processes, 2 * plan->disk_bytes } } };
 
     prctl(PR_SET_NAME, "cinderbox-init");
     must("close descriptors", close_all_but(kept, COUNT(kept)));
     memset(ready.fds, -1, sizeof ready.fds);
-    cell.cgroup = cgroup_create_cell(&realm->cgroup, place->index, plan->memory_bytes, &ready.fds[GUEST_CGROUP]);
+    cell.cgroup = cgroup_create_cell(&realm->cgroup, place->index, plan->memory_bytes,
+                                     &ready.fds[GUEST_CGROUP]);
     cell.kind->build(&cell, realm, place, &ready);
     close(realm->host_proc_fd);
     close(realm->cgroup.lease.fd);

@@ -1,6 +1,7 @@
 /*
  * A cell is what one run or one session lives in: namespaces, or else Landlock rules and a process
- * group; scratch space; a cgroup. Its init makes them, and then does there what the supervisor asks.
+ * group; scratch space; a cgroup. Its init makes them, and then does there what the supervisor
+ * asks.
  */
 #pragma once
 
@@ -30,6 +31,7 @@ extern const CellKind namespace_cells, landlock_cells;
 struct Cell {
     const CellKind *kind;
     Plan plan;
+    Headroom headroom;
     Cgroup cgroup;
     int scratch_fds[N_SCRATCH_DIRS]; /* the first is the work directory */
     int proc_fd;
@@ -38,7 +40,8 @@ struct Cell {
 };
 
 /* In a new process: with namespaces, one that has pid and mount namespaces of its own. */
-__attribute__((noreturn)) void cell_main(const Realm *realm, const Place *place, int control_fd, int files_fd);
+__attribute__((noreturn)) void cell_main(const Realm *realm, const Place *place, int control_fd,
+                                         int files_fd);
 /* What the init creates belongs to the guest, and the init may still read what the guest locks. */
 void cell_act_on_files_as(uid_t user);
 /* With no process left in an empty cell: whether it is now as good as a new one. */

@@ -28,16 +28,11 @@ static const struct CgroupFiles version_1 = {
 
 static int open_own_cgroup(const struct CgroupFiles *files)
 {
-    char text[4096], path[PATH_MAX];
+    char path[PATH_MAX];
 
-    if (file_read(AT_FDCWD, "/proc/self/cgroup", text, sizeof text) < 0)
-        return -1;
-    const char *own = strstr(text, files->controllers);
-    if (!own)
-        return -1;
-    own += strlen(files->controllers);
-    snprintf(path, sizeof path, "%s%.*s", files->mount_point, (int)strcspn(own, "\n"), own);
-    return open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return own_cgroup_path(files->mount_point, files->controllers, path)
+               ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+               : -1;
 }
 
 static void remove_tree(int parent_fd, const char *name)
@@ -87,7 +82,8 @@ Cgroup cgroup_create_cell(const Cgroup *realm, unsigned place, int64_t max_bytes
     /* It exists if a process was still dying in it when its last cell ended. */
     if (mkdirat(realm->lease.fd, cell.lease.name, 0755) < 0 && errno != EEXIST)
         must("create a cgroup", -1);
-    int fd = cell.lease.fd = must("open a cgroup", openat(realm->lease.fd, cell.lease.name, O_PATH | O_CLOEXEC));
+    int fd = cell.lease.fd =
+        must("open a cgroup", openat(realm->lease.fd, cell.lease.name, O_PATH | O_CLOEXEC));
     long long swap_bytes = files->swap_includes_memory ? max_bytes : 0;
 
     must("limit memory", file_printf(fd, files->limit, "%lld", (long long)max_bytes));

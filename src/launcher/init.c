@@ -16,6 +16,7 @@ enum {
     FILL_BYTES_PER_US = 8000,
     MIN_POLL_US = 1000,
     MAX_POLL_US = 200000,
+    NOTABLE_GROWTH_BYTES = 1 << 20,
 };
 
 typedef struct {
@@ -23,7 +24,7 @@ typedef struct {
     int signal_fd;
     int64_t next_poll_us; /* 0 while nothing runs */
     int64_t cgroup_kills;
-    int64_t file_bytes;
+    Usage used;
     CellStatus status;
 } Init;
 
@@ -53,16 +54,26 @@ static void await_all(Init *init)
     } while (kill_all(init));
 }
 
+static void enforce(Init *init, KillingLimit limit, bool passed)
+{
+    if (!passed)
+        return;
+    kill_all(init);
+    init->status.kills[limit]++;
+}
+
 /* The kernel kills one process. The limit is on the whole cell, so the rest must follow. */
 static void check_cgroup(Init *init)
 {
     int64_t kills = cgroup_kills(&init->cell->cgroup);
 
-    if (kills > init->cgroup_kills) {
-        init->status.kills[LIMIT_MEMORY]++;
-        kill_all(init);
-    }
+    enforce(init, LIMIT_MEMORY, kills > init->cgroup_kills);
     init->cgroup_kills = kills;
+}
+
+static int64_t least(int64_t a, int64_t b)
+{
+    return a < b ? a : b;
 }
 
 static void poll_limits(Init *init)
@@ -71,24 +82,32 @@ static void poll_limits(Init *init)
     int64_t started_us = now_us();
     Usage used = usage_measure(cell);
     int64_t room = cell->plan.memory_bytes - used.memory_bytes;
+    /* The limits of all cells may add up to more than there is. One that grows then has to go. */
+    bool growing = used.memory_bytes > init->used.memory_bytes + NOTABLE_GROWTH_BYTES;
+    int64_t host_room = growing ? headroom_bytes(&cell->headroom) : INT64_MAX;
 
     check_cgroup(init);
+    enforce(init, LIMIT_MEMORY, room < 0 && used.threads);
+    enforce(init, LIMIT_HOST_MEMORY, host_room < 0);
+    /* Only as it grows, or a session could never delete what it has too much of. */
+    enforce(init, LIMIT_DISK,
+            cell->polls_disk && used.file_bytes > cell->plan.disk_bytes &&
+                used.file_bytes > init->used.file_bytes);
+    enforce(init, LIMIT_PROCESSES, cell->polls_processes && used.threads > cell->plan.processes);
     if (used.memory_bytes > init->status.peak_bytes)
         init->status.peak_bytes = used.memory_bytes;
-    if (room < 0 && kill_all(init))
-        init->status.kills[LIMIT_MEMORY]++;
-    /* Only as it grows, or a session could never delete what it has too much of. */
-    if (cell->polls_disk && used.file_bytes > cell->plan.disk_bytes && used.file_bytes > init->file_bytes && kill_all(init))
-        init->status.kills[LIMIT_DISK]++;
-    if (cell->polls_processes && used.threads > cell->plan.processes && kill_all(init))
-        init->status.kills[LIMIT_PROCESSES]++;
-    init->file_bytes = used.file_bytes;
+    /* Slow growth adds up until it is notable. */
+    if (!growing)
+        used.memory_bytes = least(used.memory_bytes, init->used.memory_bytes);
+    init->used = used;
 
     int64_t most_us = cell->polls_disk ? MAX_POLL_US / 4 : MAX_POLL_US;
-    int64_t wait_us = room < 0 || room / FILL_BYTES_PER_US > most_us ? most_us : room / FILL_BYTES_PER_US;
+    int64_t wait_us =
+        room < 0 ? most_us : least(least(room, host_room) / FILL_BYTES_PER_US, most_us);
 
     /* However much there is to measure, at least half of the time is left for other work. */
-    init->next_poll_us = 2 * now_us() - started_us + (wait_us < MIN_POLL_US ? MIN_POLL_US : wait_us);
+    init->next_poll_us =
+        2 * now_us() - started_us + (wait_us < MIN_POLL_US ? MIN_POLL_US : wait_us);
 }
 
 static CellStatus answer_query(Init *init, const CellQuery *query)
@@ -112,7 +131,8 @@ static CellStatus answer_query(Init *init, const CellQuery *query)
     /* Files alone can pass the limit, and they outlast the processes. */
     if (settled && status.has_files && usage_measure(cell).memory_bytes > cell->plan.memory_bytes)
         status.kills[LIMIT_MEMORY]++;
-    status.pristine = settled && !status.has_files && !status.kills[LIMIT_MEMORY] && cell_restore(cell);
+    status.pristine =
+        settled && !status.has_files && !status.kills[LIMIT_MEMORY] && cell_restore(cell);
     if (status.pristine)
         *init = (Init){ cell, init->signal_fd, .cgroup_kills = init->cgroup_kills };
     return status;
@@ -129,7 +149,8 @@ static bool serve_control(Init *init, int socket)
     if (message->type == MESSAGE_WATCH) {
         poll_limits(init);
     } else if (message->type == MESSAGE_SIGNAL && message->signal.pid > 1) {
-        init->cell->kind->signal_guest(init->cell, message->signal.pid, message->signal.signo, message->signal.group);
+        init->cell->kind->signal_guest(init->cell, message->signal.pid, message->signal.signo,
+                                       message->signal.group);
     } else if (message->type == MESSAGE_STATUS) {
         CellQuery query = message->query;
 
@@ -141,7 +162,8 @@ static bool serve_control(Init *init, int socket)
 
 void init_serve(const Cell *cell, int control_fd, int files_fd)
 {
-    Init init = { cell, must("watch for children", child_signal_fd()), .cgroup_kills = cgroup_kills(&cell->cgroup) };
+    Init init = { cell, must("watch for children", child_signal_fd()),
+                  .cgroup_kills = cgroup_kills(&cell->cgroup) };
     struct pollfd events[] = { { control_fd, POLLIN },
                                { files_fd, POLLIN },
                                { init.signal_fd, POLLIN } };

@@ -61,10 +61,12 @@ static int await_realm(pid_t pid)
 static int serve_with_landlock(Realm *realm, const char *temporary)
 {
     realm->landlock = true;
-    realm->scratch = lease_take(must("open the temporary directory", open(temporary, O_PATH | O_CLOEXEC)), tree_remove);
+    realm->scratch = lease_take(
+        must("open the temporary directory", open(temporary, O_PATH | O_CLOEXEC)), tree_remove);
     must("make a temporary directory", realm->scratch.fd);
     must("close the temporary directory", fchmod(realm->scratch.fd, 0711));
-    snprintf(realm->scratch_path, sizeof realm->scratch_path, "%.900s/%s", temporary, realm->scratch.name);
+    snprintf(realm->scratch_path, sizeof realm->scratch_path, "%.900s/%s", temporary,
+             realm->scratch.name);
 
     pid_t pid = must("fork", fork());
     if (pid == 0) {
@@ -83,7 +85,9 @@ static int serve(Realm *realm, const char *temporary)
 {
     int status = realm->plan.may_use_namespaces ? await_realm(namespaces_start(realm)) : EXIT_DIED;
 
-    return status == EXIT_DIED && realm->plan.may_use_landlock ? serve_with_landlock(realm, temporary) : status;
+    return status == EXIT_DIED && realm->plan.may_use_landlock
+               ? serve_with_landlock(realm, temporary)
+               : status;
 }
 
 int main(int argc, char **argv)
@@ -101,6 +105,7 @@ int main(int argc, char **argv)
     realm.python = argv[1];
     realm.layout = argv + 2;
     realm.first_id = choose_ids();
+    realm.headroom = headroom_open();
     realm.host_proc_fd = must("open /proc", open("/proc", O_PATH | O_CLOEXEC));
     if (realm.first_id)
         must("drop supplementary groups", setgroups(0, NULL));

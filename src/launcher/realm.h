@@ -1,12 +1,13 @@
 /*
- * The realm encloses every template and cell of one supervisor. With namespaces, the launcher is the
- * first process of its pid namespace, so everything in it ends when the launcher does. With Landlock
- * it is only a directory, and every cell a process group that the launcher kills.
+ * The realm encloses every template and cell of one supervisor. With namespaces, the launcher is
+ * the first process of its pid namespace, so everything in it ends when the launcher does. With
+ * Landlock it is only a directory, and every cell a process group that the launcher kills.
  */
 #pragma once
 
 #include <limits.h>
 
+#include "core/headroom.h"
 #include "core/message.h"
 #include "launcher/cgroup.h"
 
@@ -23,6 +24,7 @@ typedef struct {
     /* The first of REALM_MAX_CHILDREN host ids for cells; 0 if they must share the caller's. */
     uid_t first_id;
     int host_proc_fd;
+    Headroom headroom;
 
     bool has_proc; /* with namespaces: a new /proc can be mounted */
 

@@ -8,15 +8,6 @@
 #include <sys/syscall.h>
 #include <time.h>
 
-int file_read(int dir_fd, const char *name, char *text, size_t capacity)
-{
-    auto_fd int fd = openat(dir_fd, name, O_RDONLY | O_CLOEXEC);
-    ssize_t size = fd < 0 ? -1 : read(fd, text, capacity - 1);
-
-    text[size < 0 ? 0 : size] = '\0';
-    return size < 0 ? -1 : 0;
-}
-
 int file_printf(int dir_fd, const char *name, const char *format, ...)
 {
     auto_fd int fd = openat(dir_fd, name, O_WRONLY | O_CLOEXEC);
@@ -27,13 +18,6 @@ int file_printf(int dir_fd, const char *name, const char *format, ...)
     int size = vsnprintf(text, sizeof text, format, args);
     va_end(args);
     return fd < 0 || write(fd, text, size) < 0 ? -1 : 0;
-}
-
-int64_t labelled_number(const char *text, const char *label)
-{
-    const char *found = strstr(text, label);
-
-    return found ? strtoll(found + strlen(label), NULL, 10) : 0;
 }
 
 DIR *directory_open(int dir_fd, const char *name)

@@ -8,15 +8,12 @@
 
 #include "core/fd.h"
 #include "core/must.h"
+#include "core/procfs.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
-/* The start of a small file, such as those of /proc, as a string. */
-int file_read(int dir_fd, const char *name, char *text, size_t capacity);
 int file_printf(int dir_fd, const char *name, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
-/* The number after `label` in a text, or 0. */
-int64_t labelled_number(const char *text, const char *label);
 
 /* Every entry but "." and "..". */
 DIR *directory_open(int dir_fd, const char *name);

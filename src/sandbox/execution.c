@@ -98,6 +98,8 @@ static void on_status(const CellStatus *status, void *data)
     if (status) {
         self->seen.cell = *status;
         self->seen.killed_for = cell_take_kills(cell, status);
+        if (self->seen.killed_for == LIMIT_HOST_MEMORY && !self->seen.fault)
+            self->seen.fault = "the host has run out of memory";
     } else if (!self->seen.fault) {
         self->seen.fault = "its init has died";
     }

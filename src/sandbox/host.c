@@ -2,16 +2,21 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <unistd.h>
 
-#include "core/fd.h"
+#include "core/headroom.h"
+#include "core/procfs.h"
+
+enum {
+    HEADROOM_FRESH_US = 20000,
+};
 
 /* The number at a position among the words of a small file, or -1. */
 static gint64 read_number(const char *path, int position)
 {
-    auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC);
-    char text[256] = "", *next = text;
+    char text[256], *next = text;
 
-    if (fd < 0 || read(fd, text, sizeof text - 1) <= 0)
+    if (file_read(AT_FDCWD, path, text, sizeof text) < 0)
         return -1;
     while (position-- > 0 && next)
         next = strchr(next + 1, ' ');
@@ -46,6 +51,22 @@ gboolean host_has_idle_core(void)
 {
     /* The runnable tasks, of which we are one. */
     return read_number("/proc/loadavg", 3) <= host_cores();
+}
+
+gboolean host_has_memory_for(guint sandboxes, gint64 limit_bytes)
+{
+    static Headroom headroom;
+    static gint64 bytes, read_at_us;
+    gint64 now_us = g_get_monotonic_time();
+
+    if (!read_at_us)
+        headroom = headroom_open();
+    if (!read_at_us || now_us - read_at_us > HEADROOM_FRESH_US) {
+        bytes = headroom_bytes(&headroom);
+        read_at_us = now_us;
+    }
+    /* A limit that is large for the host is seldom reached, and must not leave it idle. */
+    return bytes >= sandboxes * MIN(limit_bytes, headroom.total_bytes / 8);
 }
 
 const char *host_remedy(const char *failure)
