@@ -1,6 +1,7 @@
 #include "guest/helpers.h"
 
 #include "core/embed.h"
+#include "core/must.h"
 #include "helpers_stamp.h"
 
 EMBED(figures_source, "guest/figures.py");
@@ -9,7 +10,6 @@ EMBED(notebook_source, "guest/notebook.py");
 EMBED(packages_source, "guest/packages.py");
 EMBED(startup_source, "guest/startup.py");
 EMBED(syntax_source, "guest/syntax.py");
-EMBED(teardown_source, "guest/teardown.py");
 EMBED(warmup_source, "guest/warmup.py");
 
 static struct Helper {
@@ -17,9 +17,10 @@ static struct Helper {
     const char *source;
     PyObject *module;
 } helpers[] = {
-    { "figures", figures_source },   { "imports", imports_source }, { "notebook", notebook_source },
-    { "packages", packages_source }, { "startup", startup_source }, { "syntax", syntax_source },
-    { "teardown", teardown_source }, { "warmup", warmup_source },   { NULL },
+    { "figures", figures_source },   { "imports", imports_source },
+    { "notebook", notebook_source }, { "packages", packages_source },
+    { "startup", startup_source },   { "syntax", syntax_source },
+    { "warmup", warmup_source },     { NULL },
 };
 
 static struct Helper *helper_find(const char *name)
@@ -63,4 +64,14 @@ PyObject *helper_call(const char *name, const char *function, const char *format
     auto_object arguments = callable ? Py_VaBuildValue(format, values) : NULL;
     va_end(values);
     return arguments ? PyObject_CallObject(callable, arguments) : NULL;
+}
+
+PyObject *helper_require(const char *module_name, const char *name)
+{
+    auto_object module = PyImport_ImportModule(module_name);
+    PyObject *member = attribute(module, name);
+
+    if (!member)
+        die("cannot use this Python: it has no %s.%s\n", module_name, name);
+    return member;
 }

@@ -14,3 +14,5 @@ PyObject *helper_load(const char *name);
 bool helper_is_loaded(const char *name);
 /* Calls `function` with a tuple of arguments built from `format`. */
 PyObject *helper_call(const char *name, const char *function, const char *format, ...);
+/* A member of one of Python's own modules. Ends the process if there is none. */
+PyObject *helper_require(const char *module_name, const char *name);

@@ -5,7 +5,6 @@ helpers = files(
   'packages.py',
   'startup.py',
   'syntax.py',
-  'teardown.py',
   'warmup.py',
 )
 
@@ -23,6 +22,7 @@ guest_module = shared_module(
   'report.c',
   'session.c',
   'shutdown.c',
+  'teardown.c',
   'template.c',
   '../core/message.c',
   custom_target(output: 'helpers_stamp.h', input: helpers, kwargs: stamp),

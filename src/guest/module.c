@@ -96,15 +96,6 @@ static PyObject *native_evaluate(PyObject *module, PyObject *args)
     return code ? PyEval_EvalCode(code, globals, globals) : NULL;
 }
 
-static PyObject *native_finalize(PyObject *module, PyObject *object)
-{
-    destructor finalizer = (destructor)PyType_GetSlot(Py_TYPE(object), Py_tp_finalize);
-
-    if (finalizer)
-        finalizer(object);
-    return Py_NewRef(Py_None);
-}
-
 /* The module is also a finder on sys.meta_path, only to learn when pyplot is imported. */
 static PyObject *native_find_spec(PyObject *module, PyObject *args)
 {
@@ -134,7 +125,6 @@ static PyMethodDef functions[] = {
     { "helper", native_helper, METH_VARARGS },
     { "main_path", native_main_path, METH_NOARGS },
     { "evaluate", native_evaluate, METH_VARARGS },
-    { "finalize", native_finalize, METH_O },
     { "find_spec", native_find_spec, METH_VARARGS },
     { "flush_and_die", native_flush_and_die, METH_VARARGS },
     { NULL },

@@ -8,7 +8,7 @@
 
 /* In the template, last of all: what exists now is never shut down. */
 void shutdown_freeze(void);
-/* Flushes sys.stdout and sys.stderr. False if the first fails. */
+/* Flushes sys.stdout and sys.stderr. False if either fails. */
 bool shutdown_flush_streams(void);
 /* A negative `status` is minus a signal to die of. */
 __attribute__((noreturn)) void shutdown_interpreter(int status, bool hurry);

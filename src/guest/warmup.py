@@ -76,7 +76,7 @@ def warm_up(modules: str) -> str:
         rehearse()
     if "matplotlib.pyplot" in sys.modules:
         _cinderbox.helper("figures").prepare_template()
-    for name in "imports", "packages", "syntax", "teardown", "notebook":
+    for name in "imports", "packages", "syntax", "notebook":
         _cinderbox.helper(name)
     sys.path.insert(0, own_directory)
     preloaded = {name.partition(".")[0] for name in sys.modules.keys() - before}
