@@ -1,6 +1,7 @@
-"""Returns each pyplot figure once. This is loaded just before pyplot is, and patches matplotlib.
+"""Returns each pyplot figure once. This is loaded before matplotlib first draws, and patches it.
 
-A figure is sent when it is shown, when it is closed or cleared after being saved, or at the end.
+A figure is sent when `plt.show()` would wait for its window, when it is closed or cleared after
+being saved or put on show, or at the end.
 """
 
 import functools
@@ -8,15 +9,24 @@ import io
 import logging
 import os
 import sys
+import warnings
 import weakref
 from typing import Any
 
-from matplotlib import font_manager
-from matplotlib._pylab_helpers import Gcf
-from matplotlib.backend_bases import FigureManagerBase
-from matplotlib.figure import Figure
-
 import _cinderbox
+
+# Ahead of the imports below, which make the list of fonts and log their progress.
+logging.getLogger("matplotlib.font_manager").addFilter(
+    lambda record: (
+        record.levelno >= logging.WARNING
+        and not str(record.msg).startswith(("findfont:", "Matplotlib is building"))
+    )
+)
+
+from matplotlib import _api, backend_bases, font_manager  # noqa: E402
+from matplotlib._pylab_helpers import Gcf  # noqa: E402
+from matplotlib.backend_bases import FigureManagerBase  # noqa: E402
+from matplotlib.figure import Figure  # noqa: E402
 
 # Parts of the names of fonts with Chinese, Japanese and Korean glyphs, the most complete first.
 _CJK_FAMILIES = (
@@ -24,8 +34,8 @@ _CJK_FAMILIES = (
     *("SimHei", "YaHei", "AR PL", "Nanum", "IPAGothic", "IPAexGothic", "Takao", "VL Gothic"),
 )
 
-# Figures that were saved and not yet sent, with the file's content if that can serve as the image.
-_saved: "weakref.WeakKeyDictionary[Figure, bytes | None]" = weakref.WeakKeyDictionary()
+# Figures that were saved or put on show and not yet sent, each with its PNG if that is at hand.
+_owed: "weakref.WeakKeyDictionary[Figure, bytes | None]" = weakref.WeakKeyDictionary()
 _last_shown: Figure | None = None
 
 _real_savefig = Figure.savefig
@@ -34,15 +44,24 @@ _real_destroy = FigureManagerBase.destroy
 
 
 def _render(figure: Figure) -> bytes:
+    """Plain Python would not have drawn it, so this must not show in the program's stderr."""
     buffer = io.BytesIO()
-    _real_savefig(figure, buffer, format="png", pil_kwargs={"compress_level": 3})
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        _real_savefig(figure, buffer, format="png", pil_kwargs={"compress_level": 3})
     return buffer.getvalue()
 
 
+def _is_blank(figure: Figure) -> bool:
+    return figure.get_children() == [figure.patch]
+
+
 def send(figure: Figure) -> None:
-    png = _saved.pop(figure, None)
+    png = _owed.pop(figure, None)
+    if _is_blank(figure):
+        return
     try:
-        _cinderbox.send_image(png if png and not figure.stale else _render(figure))
+        _cinderbox.send_image(png or _render(figure))
     except Exception as error:
         reason = f"it cannot be drawn: {type(error).__name__}: {error}"
         _cinderbox.send(_cinderbox.FRAME_FIGURE_LOST, reason[:500].encode(errors="replace"))
@@ -55,11 +74,17 @@ def close(figure: Figure) -> None:
 def send_all() -> None:
     global _last_shown
     for _, manager in sorted(Gcf.figs.items()):
-        figure = manager.canvas.figure
-        if figure.axes or figure.artists or figure.texts or figure.images or figure.subfigs:
-            send(figure)
+        send(manager.canvas.figure)
     Gcf.destroy_all()
     _last_shown = None
+
+
+def _wait_for_windows() -> None:
+    """As if each had been looked at and closed."""
+    global _last_shown
+    current = Gcf.get_active()
+    send_all()
+    _last_shown = current.canvas.figure if current else None
 
 
 def _read_png(target: object) -> bytes | None:
@@ -71,47 +96,61 @@ def _read_png(target: object) -> bytes | None:
         return head + file.read() if fits and head == b"\x89PNG\r\n\x1a\n" else None
 
 
+def _on_change(figure: Any, _: bool) -> None:
+    """The redraw with which plt.savefig() ends touches the ticks, and changes nothing."""
+    if figure in _owed and not getattr(figure.canvas, "_is_idle_drawing", False):
+        _owed[figure] = None
+
+
 @functools.wraps(_real_savefig)
 def _savefig(self: Figure, fname: Any, *args: Any, **options: Any) -> None:
     # plt.savefig() after plt.show() finds a new, empty figure. Without a screen, plain Python
     # would still have had the one that was shown.
-    if _last_shown and not self.axes and not self.texts and not self.images:
-        return _real_savefig(_last_shown, fname, *args, **options)
+    if _last_shown and _is_blank(self):
+        self = _last_shown
     _real_savefig(self, fname, *args, **options)
     if self.canvas.manager in Gcf.figs.values():
-        _saved[self] = _read_png(fname)
-        self.stale = False
-    return None
+        _owed[self] = _read_png(fname)
+        self.stale_callback = _on_change
 
 
 @functools.wraps(_real_clear)
 def _clear(self: Figure, *args: Any, **options: Any) -> None:
-    if self in _saved:
+    if self in _owed:
         send(self)
     _real_clear(self, *args, **options)
 
 
 def _destroy(self: FigureManagerBase) -> None:
-    if self.canvas.figure in _saved:
+    if self.canvas.figure in _owed:
         send(self.canvas.figure)
     _real_destroy(self)
 
 
 def _show(self: FigureManagerBase) -> None:
-    """As if its window had been opened and closed."""
-    global _last_shown
     if self in Gcf.figs.values():
-        _last_shown = self.canvas.figure
-        send(_last_shown)
-        close(_last_shown)
+        _owed.setdefault(self.canvas.figure, None)
+
+
+def _warn_external(message: Any, category: Any = None) -> None:
+    """Blames the first caller outside matplotlib, which must not be one of our wrappers."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and (
+        frame.f_globals is globals()
+        or str(frame.f_globals.get("__name__")).partition(".")[0] in ("matplotlib", "mpl_toolkits")
+    ):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 @functools.cache
 def _fallback_fonts() -> list[Any]:
+    """One for CJK text, and one for what such fonts often lack, such as the minus sign."""
     manager = font_manager.fontManager
     names = {font.name for font in manager.ttflist}
     found = [name for part in _CJK_FAMILIES for name in sorted(names) if part in name]
-    return [manager.findfont(font_manager.FontProperties(family=[name])) for name in found[:1]]
+    families = ["DejaVu Sans", *found[:1]]
+    return [manager.findfont(font_manager.FontProperties(family=[name])) for name in families]
 
 
 def _add_font_fallback() -> None:
@@ -126,9 +165,6 @@ def _add_font_fallback() -> None:
         return fonts if wants_type1 else [*fonts, *(f for f in _fallback_fonts() if f not in fonts)]
 
     font_manager.FontManager._find_fonts_by_props = find  # type: ignore[attr-defined]
-    logging.getLogger("matplotlib.font_manager").addFilter(
-        lambda record: not str(record.msg).startswith("findfont:")
-    )
 
 
 def prepare_template() -> None:
@@ -142,4 +178,8 @@ Figure.savefig = _savefig  # type: ignore[method-assign]
 Figure.clear = _clear  # type: ignore[method-assign]
 FigureManagerBase.destroy = _destroy  # type: ignore[method-assign]
 FigureManagerBase.show = _show  # type: ignore[method-assign]
+# A back end waits in one or the other, by its age.
+FigureManagerBase.start_main_loop = staticmethod(_wait_for_windows)  # type: ignore[method-assign]
+backend_bases._Backend.mainloop = staticmethod(_wait_for_windows)  # type: ignore[assignment]
+_api.warn_external = _warn_external
 _add_font_fallback()

@@ -96,16 +96,20 @@ static PyObject *native_evaluate(PyObject *module, PyObject *args)
     return code ? PyEval_EvalCode(code, globals, globals) : NULL;
 }
 
-/* The module is also a finder on sys.meta_path, only to learn when pyplot is imported. */
+/* The module is also a finder on sys.meta_path, only to learn when matplotlib is about to draw. */
 static PyObject *native_find_spec(PyObject *module, PyObject *args)
 {
+    static const char back_end[] = "matplotlib.backends.backend_";
     PyObject *name = PyTuple_GetItem(args, 0);
+    const char *text = name ? PyUnicode_AsUTF8AndSize(name, NULL) : NULL;
 
-    if (name && PyUnicode_Check(name) &&
-        PyUnicode_CompareWithASCIIString(name, "matplotlib.pyplot") == 0 &&
-        !helper_is_loaded("figures") && !helper_load("figures"))
+    PyErr_Clear();
+    if (text &&
+        (strcmp(text, "matplotlib.pyplot") == 0 ||
+         strncmp(text, back_end, strlen(back_end)) == 0) &&
+        !helper_load("figures"))
         return NULL;
-    return name ? Py_NewRef(Py_None) : NULL;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *native_flush_and_die(PyObject *module, PyObject *args)

@@ -173,6 +173,17 @@ static void drop_own_modules(void)
     }
 }
 
+/* A file's finalizer would warn that it is unclosed, though its owner may have meant to do so. */
+static void finalize(PyObject *object)
+{
+    destructor finalizer = finalizer_of(object);
+
+    if (finalizer == (destructor)PyType_GetSlot((PyTypeObject *)frozen.any_file, Py_tp_finalize))
+        Py_DecRef(quietly(PyObject_CallMethod(object, "close", NULL)));
+    else if (finalizer)
+        finalizer(object);
+}
+
 /* Whatever a library still refers to. The list is kept, so that none is finalized a second time. */
 static void finalize_in_place(void)
 {
@@ -182,8 +193,8 @@ static void finalize_in_place(void)
         for (Py_ssize_t i = 0; i < length(survivors); i++) {
             PyObject *object = PyList_GetItem(survivors, i);
 
-            if (layer_of(object) == layer && finalizer_of(object))
-                finalizer_of(object)(object);
+            if (layer_of(object) == layer)
+                finalize(object);
         }
     }
 }

@@ -81,6 +81,9 @@ def warm_up(modules: str) -> str:
     sys.path.insert(0, own_directory)
     preloaded = {name.partition(".")[0] for name in sys.modules.keys() - before}
     _cinderbox.helper("notebook").prepare_template(preloaded)
+    if "threading" in sys.modules:
+        # A program's first thread is Thread-1, whichever ones an import has had.
+        vars(sys.modules["threading"])["_counter"] = __import__("itertools").count(1).__next__
     gc.collect()
     return f",{','.join(preloaded)},"
 
