@@ -2,13 +2,13 @@
  * Usage: make-filter base | own-user | shared-user
  *
  * Writes a seccomp filter to stdout. It runs at build time, because compiling one takes longer than
- * a whole run. Every template and guest has the base filter. Without namespaces they have one of the
- * other two as well, which take away what Landlock does not govern.
+ * a whole run. Every template and guest has the base filter. Without namespaces they have one of
+ * the other two as well, which take away what Landlock does not govern.
  *
- * Any call that the base filter does not list fails with ENOSYS, so that libc falls back to an older
- * one. That covers clone3, whose flags a filter cannot read, and these, which would let a program
- * keep memory out of sight or leave something behind: memfd_create, System V IPC, message queues,
- * keyrings.
+ * Any call that the base filter does not list fails with ENOSYS, so that libc falls back to an
+ * older one. That covers clone3, whose flags a filter cannot read, and these, which would let a
+ * program keep memory out of sight or leave something behind: memfd_create, System V IPC, message
+ * queues, keyrings.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -66,8 +66,9 @@ static const char attribute_setters[] =
     "fremovexattr fsetxattr lremovexattr lsetxattr removexattr setxattr";
 
 static const int ioctls[] = { FIOCLEX, FIONBIO, FIONCLEX, FIONREAD, TCGETS, TIOCGPGRP, TIOCGWINSZ };
-static const int prctls[] = { PR_CAPBSET_DROP,     PR_CAPBSET_READ,  PR_GET_DUMPABLE, PR_GET_NAME,
-                              PR_GET_NO_NEW_PRIVS, PR_GET_PDEATHSIG, PR_GET_SECCOMP,  PR_SET_NAME,
+static const int prctls[] = { PR_CAPBSET_DROP,     PR_CAPBSET_READ,     PR_GET_DUMPABLE,
+                              PR_GET_NAME,         PR_GET_NO_NEW_PRIVS, PR_GET_PDEATHSIG,
+                              PR_GET_SECCOMP,      PR_SET_DUMPABLE,     PR_SET_NAME,
                               PR_SET_NO_NEW_PRIVS, PR_SET_PDEATHSIG };
 static const int protocols[] = { 0, IPPROTO_TCP, IPPROTO_UDP };
 
@@ -75,8 +76,9 @@ static const int protocols[] = { 0, IPPROTO_TCP, IPPROTO_UDP };
     (CLONE_NEWCGROUP | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWUSER | \
      CLONE_NEWUTS)
 #define ARGUMENT_IS(index, value) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, 0xffffffff, value)
-#define RULE(action, call, ...) \
-    check(seccomp_rule_add(filter, action, SCMP_SYS(call), COUNT(((struct scmp_arg_cmp[]){ __VA_ARGS__ })), __VA_ARGS__))
+#define RULE(action, call, ...)                            \
+    check(seccomp_rule_add(filter, action, SCMP_SYS(call), \
+                           COUNT(((struct scmp_arg_cmp[]){ __VA_ARGS__ })), __VA_ARGS__))
 #define ALLOW_IF(call, ...) RULE(SCMP_ACT_ALLOW, call, __VA_ARGS__)
 #define REFUSE_IF(call, ...) RULE(SCMP_ACT_ERRNO(EPERM), call, __VA_ARGS__)
 /* The call succeeds and does nothing. */
@@ -114,7 +116,6 @@ static void add_conditional_calls(void)
     ALLOW_IF(prlimit64, ARGUMENT_IS(0, 0));
     /* A further filter, but not one that hands calls to a listener. */
     ALLOW_IF(seccomp, ARGUMENT_IS(0, SECCOMP_SET_MODE_FILTER), ARGUMENT_IS(1, 0));
-    ALLOW_IF(prctl, ARGUMENT_IS(0, PR_SET_DUMPABLE), ARGUMENT_IS(1, 0));
     for (size_t i = 0; i < COUNT(prctls); i++)
         ALLOW_IF(prctl, ARGUMENT_IS(0, prctls[i]));
     for (size_t i = 0; i < COUNT(ioctls); i++)

@@ -84,7 +84,8 @@ static int forbid_leaving_the_group(void)
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
 
-    return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &(struct sock_fprog){ sizeof code / sizeof *code, code });
+    return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0,
+                   &(struct sock_fprog){ sizeof code / sizeof *code, code });
 }
 
 static void enter_landlock(const Packet *request)
@@ -124,7 +125,9 @@ void confine(const Packet *request)
         must("take the guest's user", setresuid(terms->user, terms->user, terms->user));
     }
     must("drop capabilities", capabilities_drop());
-    must("forbid tracing and core dumps", prctl(PR_SET_DUMPABLE, 0, 0, 0, 0));
+    /* Without namespaces, the init can tell shared pages from copied ones only in a dumpable
+     * process. */
+    must("forbid tracing and core dumps", prctl(PR_SET_DUMPABLE, landlock, 0, 0, 0));
     must("limit processes", limit(RLIMIT_NPROC, terms->processes));
     must("limit file sizes", limit(RLIMIT_FSIZE, terms->max_file_bytes));
     must("limit descriptors", limit(RLIMIT_NOFILE, SETNS_FD));

@@ -134,7 +134,7 @@ def _forget_unless_needed(cell: _Cell) -> None:
 
 def _compile_code(cell: _Cell, source: bytes) -> None:
     text = _remember(source, cell.filename)
-    tree = compile(text, cell.filename, "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
+    tree: Any = compile(text, cell.filename, "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
     last = tree.body[-1] if tree.body else None
     if isinstance(last, _ast.Expr) and not text.rstrip().endswith(";"):
         del tree.body[-1]

@@ -31,7 +31,8 @@ print(a @ a.T, a.mean(axis=0), np.sort(a[a > 2]), np.allclose(a, a), file=out)
 import io, pandas as pd
 df = pd.read_csv(io.StringIO("k,v,w\\na,1,.5\\nb,2,1.5\\na,3,\\n"))
 df = pd.DataFrame({"k": ["a", "b", "a"], "v": [1, 2, 3], "w": df["w"]})
-print(df, df.groupby("k")["v"].sum(), df.groupby("k").mean(), df[df.v > 1].sort_values("w"), file=out)
+print(df, df.groupby("k")["v"].sum(), df.groupby("k").mean(), file=out)
+print(df[df.v > 1].sort_values("w"), file=out)
 """,
     "matplotlib.pyplot": """
 import io
