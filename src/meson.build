@@ -5,6 +5,7 @@ libraries = [
   dependency('threads'),
   # Headers only: see core/dynlib.h.
   dependency('libcurl', version: '>=7.81').partial_dependency(compile_args: true),
+  dependency('yaml-0.1').partial_dependency(compile_args: true),
 ]
 sources = []
 

@@ -1,12 +1,348 @@
 #include "backend/chain.h"
 
+#include "backend/relay.h"
 #include "core/error.h"
+#include "core/fd.h"
+#include "core/log.h"
+
+#define LOCAL "local"
+
+typedef struct {
+    Relay relay;
+    GPtrArray *links; /* of Backend, in the order of `settings->backends` */
+    Backend *local;   /* checks what goes elsewhere; it may be one of the links */
+} Chain;
+
+typedef struct {
+    Place place;
+    Backend *link; /* where a session lives */
+    Session *session;
+} Berth;
+
+/* A call to another Backend, as a fiber waits for it. */
+typedef struct {
+    Fiber *fiber;
+    Call *call;
+    Description *description;
+    GError **error;
+    gboolean done;
+    gboolean failed;
+} Wait;
+
+static void on_done(const GError *error, void *data)
+{
+    Wait *wait = data;
+
+    if (error)
+        g_propagate_error(wait->error, g_error_copy(error));
+    wait->failed = error != NULL;
+    wait->done = TRUE;
+    fiber_wake(wait->fiber);
+}
+
+static void on_output(Stream stream, const char *bytes, gsize size, void *wait)
+{
+    call_output(((Wait *)wait)->call, stream, bytes, size);
+}
+
+static void on_result(Result *result, void *wait)
+{
+    ((Wait *)wait)->call->result = result;
+    on_done(NULL, wait);
+}
+
+static void on_read(int fd, guint64 size, const GError *error, void *wait)
+{
+    ((Wait *)wait)->call->fd = fd;
+    ((Wait *)wait)->call->size = size;
+    on_done(error, wait);
+}
+
+static void *copy_listed_file(const void *data, void *unused)
+{
+    OutputFile *file = g_memdup2(data, sizeof *file);
+
+    file->path = g_strdup(file->path);
+    return file;
+}
+
+static void on_listed(GPtrArray *files, const GError *error, void *wait)
+{
+    Call *call = ((Wait *)wait)->call;
+
+    if (files && call) {
+        call->files = g_ptr_array_new_with_free_func(output_file_free);
+        g_ptr_array_extend(call->files, files, copy_listed_file, NULL);
+    }
+    on_done(error, wait);
+}
+
+static void on_described(const Description *description, const GError *error, void *wait)
+{
+    if (description)
+        *((Wait *)wait)->description = (Description){ g_strdup(description->python_version),
+                                                      g_strdupv(description->packages) };
+    on_done(error, wait);
+}
+
+/* Only closing the session cancels such a wait, and that makes the inner session answer. */
+static gboolean wait_for_session(Berth *berth, Wait *wait)
+{
+    while (!wait->done) {
+        if (berth->place.closing)
+            session_close(g_steal_pointer(&berth->session));
+        fiber_wait();
+    }
+    return !wait->failed;
+}
+
+/* Runs `job` in `session`, or else on `link`, and leaves the Result in `call`. */
+static gboolean await_run(Backend *link, Session *session, Job *job, Call *call, GError **error)
+{
+    Wait wait = { fiber_self(), call };
+    Observer observer = { call->streams ? on_output : NULL, on_result, &wait };
+
+    g_clear_pointer(&call->result, result_free);
+    if (!fiber_check(error))
+        return FALSE;
+    Run *run = session ? session_run(session, job, &observer) : backend_run(link, job, &observer);
+    while (!wait.done && fiber_check(NULL))
+        fiber_wait();
+    if (!wait.done)
+        run_cancel(run);
+    return wait.done || fiber_check(error);
+}
+
+static GBytes *share(GBytes *bytes)
+{
+    return bytes ? g_bytes_ref(bytes) : NULL;
+}
+
+/* Leaves the verdict in `call`. What is installed here says nothing of there: `packages` stay out.
+ */
+static gboolean await_check(const Place *place, Call *call, GError **error)
+{
+    const Job *job = call->job;
+    g_autoptr(Job) check = job_new();
+    Call verdict = { CALL_RUN };
+
+    g_free(check->run_id);
+    check->run_id = g_strdup(job->run_id);
+    check->code = share(job->code);
+    check->setup = share(job->setup);
+    check->test = share(job->test);
+    check->allowed_imports = g_strdupv(job->allowed_imports);
+    check->may_be_prose = job->may_be_prose;
+    check->is_cell = job->is_cell || !place->job;
+    check->static_only = TRUE;
+    if (!await_run(((Chain *)place->relay)->local, NULL, check, &verdict, error))
+        return FALSE;
+
+    g_clear_pointer(&call->result, result_free);
+    call->result = verdict.result;
+    if (verdict.result->status != STATUS_OK)
+        call_replay(call, verdict.result);
+    return TRUE;
+}
+
+static gboolean needs_check(const Chain *chain, const Backend *link, const Job *job)
+{
+    return link != chain->local && !job->command;
+}
+
+static gboolean check_has_answered(const Call *call)
+{
+    return call->result->status != STATUS_OK || call->job->static_only;
+}
+
+static void log_attempt(const Place *place, guint index)
+{
+    log_event(LOG_INFO, place->id, "backend_tried", "%s", place->relay->settings->backends[index]);
+}
+
+static void log_fallback(const Place *place, guint next, const char *reason)
+{
+    log_event(LOG_WARNING, place->id, "backend_fallback", "trying %s, because of this: %s",
+              place->relay->settings->backends[next], reason);
+}
+
+static gboolean run_along_links(const Place *place, Call *call, GError **error)
+{
+    const Chain *chain = (Chain *)place->relay;
+    gboolean checked = FALSE;
+
+    for (guint i = 0;; i++) {
+        Backend *link = chain->links->pdata[i];
+
+        if (!checked && needs_check(chain, link, call->job)) {
+            if (!await_check(place, call, error))
+                return FALSE;
+            if (check_has_answered(call))
+                return TRUE;
+            checked = TRUE;
+        }
+        log_attempt(place, i);
+        if (!await_run(link, NULL, call->job, call, error))
+            return FALSE;
+        if (i + 1 == chain->links->len ||
+            (call->result->refusal != REFUSAL_NOT_SENT && call->result->refusal != REFUSAL_BUSY))
+            return TRUE;
+        log_fallback(place, i + 1, call->result->error);
+    }
+}
+
+static gboolean run_in_session(Berth *berth, Call *call, GError **error)
+{
+    if (needs_check((Chain *)berth->place.relay, berth->link, call->job)) {
+        if (!await_check(&berth->place, call, error))
+            return FALSE;
+        if (check_has_answered(call))
+            return TRUE;
+    }
+    berth->place.untouched = FALSE;
+    return await_run(NULL, berth->session, call->job, call, error);
+}
+
+static gboolean chain_perform(Place *place, Call *call, GError **error)
+{
+    Berth *berth = (Berth *)place;
+    Wait wait = { fiber_self(), call, .error = error };
+
+    switch (call->kind) {
+    case CALL_RUN:
+        return place->job ? run_along_links(place, call, error)
+                          : run_in_session(berth, call, error);
+    case CALL_WRITE:
+        session_write_file(berth->session, call->path, fd_steal(&call->fd), on_done, &wait);
+        break;
+    case CALL_READ:
+        session_read_file(berth->session, call->path, on_read, &wait);
+        break;
+    case CALL_LIST:
+        session_list_files(berth->session, on_listed, &wait);
+        break;
+    case CALL_DELETE:
+        session_delete_file(berth->session, call->path, on_done, &wait);
+        break;
+    }
+    return wait_for_session(berth, &wait);
+}
+
+/* A session starts in the background. Listing its files shows whether it did. */
+static gboolean prove_session(Berth *berth, GError **error)
+{
+    Wait wait = { fiber_self(), .error = error };
+
+    session_list_files(berth->session, on_listed, &wait);
+    return wait_for_session(berth, &wait);
+}
+
+/* A session goes to the first back end on which it starts, and stays there. */
+static gboolean chain_acquire(Place *place, GError **error)
+{
+    const GPtrArray *links = ((Chain *)place->relay)->links;
+    Berth *berth = (Berth *)place;
+
+    for (guint i = 0; !place->job; i++) {
+        g_autoptr(GError) failure = NULL;
+        gboolean last = i + 1 == links->len;
+
+        if (!fiber_check(error))
+            return FALSE;
+        log_attempt(place, i);
+        berth->link = links->pdata[i];
+        berth->session = backend_open_session(berth->link, &place->spec, last ? error : &failure);
+        if (last)
+            return berth->session != NULL;
+        if (berth->session && prove_session(berth, &failure))
+            break;
+        session_close(g_steal_pointer(&berth->session));
+        if (!place->closing)
+            log_fallback(place, i + 1, failure->message);
+    }
+    return TRUE;
+}
+
+static void chain_release(Place *place)
+{
+    session_close(g_steal_pointer(&((Berth *)place)->session));
+}
+
+static gboolean chain_describe(Relay *relay, Description *description, GError **error)
+{
+    const GPtrArray *links = ((Chain *)relay)->links;
+
+    for (guint i = 0; i < links->len; i++) {
+        Wait wait = { fiber_self(), NULL, description, i + 1 == links->len ? error : NULL };
+
+        backend_describe(links->pdata[i], on_described, &wait);
+        while (!wait.done)
+            fiber_wait();
+        if (!wait.failed)
+            return TRUE;
+    }
+    return FALSE;
+}
+
+static void chain_add_stats(Relay *relay, BackendStats *stats)
+{
+    const GPtrArray *links = ((Chain *)relay)->links;
+
+    for (guint i = 0; i < links->len; i++)
+        backend_add_stats(links->pdata[i], stats);
+}
+
+static void chain_free(Relay *relay)
+{
+    g_autofree Chain *chain = (Chain *)relay;
+
+    for (guint i = 0; i < chain->links->len; i++) {
+        if (chain->links->pdata[i] != chain->local)
+            backend_close(chain->links->pdata[i]);
+    }
+    backend_close(chain->local);
+    g_ptr_array_unref(chain->links);
+}
+
+static gboolean open_links(Chain *chain, const Settings *settings, GError **error)
+{
+    for (char **spec = settings->backends; *spec; spec++) {
+        Backend *link = g_str_equal(*spec, LOCAL) ? NULL : backend_open(*spec, settings, error);
+
+        if (!link && !g_str_equal(*spec, LOCAL))
+            return FALSE;
+        g_ptr_array_add(chain->links, link);
+        if (g_strv_contains((const char *const *)spec + 1, *spec))
+            return error_set(error, ERROR_INVALID, "--backend names %s twice", *spec);
+    }
+    /* Last, so that wrong settings are reported before any process is started. */
+    chain->local = backend_open(LOCAL, settings, error);
+    for (guint i = 0; i < chain->links->len; i++)
+        chain->links->pdata[i] = chain->links->pdata[i] ?: chain->local;
+    if (!chain->local)
+        g_prefix_error(error, "code is checked on this host before it is sent anywhere: ");
+    return chain->local != NULL;
+}
 
 Backend *chain_open(const Settings *settings, GError **error)
 {
-    if (settings->backends && g_strv_length(settings->backends) > 1) {
-        error_set(error, ERROR_INVALID, "--backend names the local back end twice");
-        return NULL;
-    }
-    return backend_open(settings->backends ? settings->backends[0] : "local", settings, error);
+    static const RelayClass class = {
+        .place_size = sizeof(Berth),
+        .acquire = chain_acquire,
+        .perform = chain_perform,
+        .release = chain_release,
+        .describe = chain_describe,
+        .add_stats = chain_add_stats,
+        .free = chain_free,
+    };
+    GStrv specs = settings->backends;
+
+    if (!specs || !specs[0] || (g_str_equal(specs[0], LOCAL) && !specs[1]))
+        return backend_open(LOCAL, settings, error);
+
+    Chain *chain = g_new0(Chain, 1);
+    g_autoptr(Backend) backend = relay_init(&chain->relay, &class, NULL, settings);
+
+    chain->links = g_ptr_array_new();
+    return open_links(chain, settings, error) ? g_steal_pointer(&backend) : NULL;
 }

@@ -51,6 +51,7 @@ struct Fetch {
     gsize max_bytes;
     guint retries;
     gboolean idempotent;
+    int expected_status;
     gint64 timeout_ms;
     gint64 started_us;
 
@@ -150,7 +151,8 @@ static gboolean may_retry(const Fetch *fetch, CURLcode code, long status)
     const Attempt *attempt = &fetch->attempt;
 
     if (fetch->attempts > fetch->retries || attempt->retry_forbidden || attempt->streamed ||
-        attempt->too_large || code == CURLE_PEER_FAILED_VERIFICATION)
+        attempt->too_large || (status && status == fetch->expected_status) ||
+        code == CURLE_PEER_FAILED_VERIFICATION)
         return FALSE;
     if (!attempt->sent || status == 429)
         return TRUE;
@@ -415,6 +417,7 @@ Fetch *fetch_start(const FetchRequest *request, const FetchHandler *handler)
         .max_bytes = MIN(request->max_bytes ?: DEFAULT_MAX_BYTES, G_MAXINT),
         .retries = request->retries,
         .idempotent = request->idempotent,
+        .expected_status = request->expected_status,
         .timeout_ms = request->timeout_ms,
         .started_us = g_get_monotonic_time(),
         .body = g_byte_array_new(),

@@ -35,6 +35,7 @@ typedef struct {
      */
     guint retries;
     gboolean idempotent;
+    int expected_status; /* is an answer in this exchange, and never a reason to retry; or 0 */
 } FetchRequest;
 
 typedef struct {

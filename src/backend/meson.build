@@ -1,10 +1,23 @@
 sources += files(
   'backend.c',
   'chain.c',
-  'local.c',
-  'local_files.c',
-  'local_session.c',
   'events.c',
   'fetch.c',
   'fetch_error.c',
+  'fiber.c',
+  'local.c',
+  'local_files.c',
+  'local_session.c',
+  'relay.c',
 )
+
+driver = files(
+  'driver/guest.py',
+  'driver/launcher.py',
+  'driver/supervisor.py',
+  'driver/workdir.py',
+  'driver/worker.py',
+)
+sources += custom_target(output: 'driver_stamp.h', input: driver + helpers, kwargs: stamp)
+
+subdir('remote')

@@ -69,6 +69,15 @@ void capture_add(Capture *capture, const char *bytes, gsize size)
         remove_middle(capture);
 }
 
+void capture_skip(Capture *capture, guint64 size)
+{
+    capture->bytes += size;
+    if (capture->text->len <= capture->max_bytes)
+        return;
+    remove_middle(capture);
+    capture->removed += size;
+}
+
 guint64 capture_size(const Capture *capture)
 {
     return capture->bytes;

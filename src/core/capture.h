@@ -17,6 +17,8 @@ void capture_free(Capture *capture);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Capture, capture_free)
 
 void capture_add(Capture *capture, const char *bytes, gsize size);
+/* Counts bytes that were dropped, before they reached us, from the middle of what was added. */
+void capture_skip(Capture *capture, guint64 size);
 guint64 capture_size(const Capture *capture);
 /* Moves what was kept into `output`, whose `text` must exist, and starts afresh. */
 void capture_take(Capture *capture, Output *output);

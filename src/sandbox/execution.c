@@ -16,8 +16,6 @@ enum {
     MAX_STRETCH = 8,
 };
 
-static const Allowance inline_allowance = { 16 * MIB, 32 * MIB };
-
 typedef enum {
     STEP_PLACING,
     STEP_RUNNING,
@@ -71,10 +69,7 @@ static void finish(void *data)
 static void collect(void *data)
 {
     Execution *self = data;
-    guint64 disk_bytes = self->seen.limits->disk_bytes;
-    Allowance allowance = self->job->whole_files ? (Allowance){ disk_bytes, disk_bytes }
-                          : self->in_session     ? (Allowance){ 0 }
-                                                 : inline_allowance;
+    Allowance allowance = files_allowance(self->job, self->in_session, self->seen.limits);
 
     files_collect(self->guest->cell, allowance, self->result, &self->error);
 }

@@ -203,6 +203,13 @@ static void collect_one(Cell *cell, const Listed *listed, Allowance *allowance, 
         g_ptr_array_add(result->files, listed_to_file(listed, data));
 }
 
+Allowance files_allowance(const Job *job, gboolean in_session, const Limits *limits)
+{
+    if (job->whole_files)
+        return (Allowance){ limits->disk_bytes, limits->disk_bytes };
+    return in_session ? (Allowance){ 0 } : (Allowance){ 16 * MIB, 32 * MIB };
+}
+
 gboolean files_collect(Cell *cell, Allowance allowance, Result *result, GError **error)
 {
     g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cell->lock);

@@ -25,5 +25,7 @@ typedef struct {
     guint64 total_bytes;
 } Allowance;
 
+Allowance files_allowance(const Job *job, gboolean in_session, const Limits *limits);
+
 /* Adds to the Result's `files` and `skipped`. */
 gboolean files_collect(Cell *cell, Allowance allowance, Result *result, GError **error);

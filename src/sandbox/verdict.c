@@ -86,6 +86,8 @@ static void judge_failure(Result *result, const Claims *claims, const Observatio
     g_autofree char *advice = NULL;
     const char *limit = limit_behind(result, seen, &advice);
 
+    if (seen->is_remote)
+        g_clear_pointer(&advice, g_free);
     if (result->exception && (!signo || signo == SIGINT))
         fail_as_claimed(result, STATUS_ERROR, claims, advice);
     else if (signo)

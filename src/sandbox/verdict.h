@@ -20,6 +20,7 @@ typedef struct {
     CellStatus cell;
     const char *fault; /* ours, or NULL */
     gint64 wall_us;
+    gboolean is_remote; /* its limits on files and processes are not the ones in `limits` */
 } Observations;
 
 /* Takes the guest's output and claims. */

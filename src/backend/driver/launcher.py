@@ -1,0 +1,91 @@
+"""What a foreign sandbox is asked to run, with one call appended. Any call may be repeated."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+# A parcel's first line holds the sources of the driver.
+BOOT = """
+import json, sys
+with open(sys.argv[2], "rb") as parcel:
+    sources = json.loads(parcel.readline())
+for name in "workdir", "supervisor", "worker":
+    module = sys.modules[name] = type(sys)(name)
+    exec(compile(sources[name], name, "exec"), vars(module))
+module.main(*sys.argv[1:])
+"""
+
+
+def state_of(box: str) -> str:
+    return os.path.join(os.environ.get("TMPDIR") or "/tmp", box)
+
+
+def find(name: str) -> str:
+    """Azure puts uploads in /mnt/data, wherever its kernel stands."""
+    elsewhere = f"/mnt/data/{name}"
+    return elsewhere if os.path.exists(elsewhere) else os.path.abspath(name)
+
+
+def advance(state: str, name: str) -> str:
+    """A worker holds the lock for as long as it lives, and the lock's file says that one began."""
+    with open(f"{state}/{name}", "a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return "pending"
+        if os.path.exists(find(f"{name}-answer")):
+            return "ready"
+        if os.path.getsize(lock.name) or not os.path.exists(find(name)):
+            with open(lock.name) as log:
+                return f"lost {log.read()[-500:]}"
+        print(file=lock, flush=True)
+        subprocess.Popen(
+            [sys.executable, "-c", BOOT, state, find(name)],
+            cwd=state,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=lock,
+            start_new_session=True,
+        )
+    return "pending"
+
+
+def launch(box: str, name: str, seconds: float) -> None:
+    """Starts a worker on the parcel, unless one was started before, and waits for a while."""
+    if sys.version_info < (3, 10):  # noqa: UP036
+        sys.exit(f"its Python is {sys.version.split()[0]}, and 3.10 or later is needed")
+    os.makedirs(state_of(box), 0o700, exist_ok=True)
+    began = time.monotonic()
+    while (news := advance(state_of(box), name)) == "pending":
+        waited = time.monotonic() - began
+        if waited > seconds:
+            break
+        time.sleep(min(0.002 + waited / 50, 0.05))
+    print(f"cinderbox:{news}")
+
+
+def hand_over(name: str) -> None:
+    """The code protocol returns what is in its output directory."""
+    directory = os.environ.get("OUTPUT_DIR", "output")
+    if os.path.exists(answer := find(f"{name}-answer")):
+        os.makedirs(directory, exist_ok=True)
+        shutil.move(answer, directory)
+
+
+def forget(box: str, name: str) -> None:
+    for path in find(name), find(f"{name}-answer"), find(f"{name}-stop"), f"{state_of(box)}/{name}":
+        if os.path.exists(path):
+            os.remove(path)
+    print("cinderbox:ready")
+
+
+def dismiss(box: str) -> None:
+    """The driver's processes end when their directory is gone."""
+    shutil.rmtree(state_of(box), ignore_errors=True)
+    for name in os.listdir():
+        if name.startswith(box):
+            os.remove(name)
+    print("cinderbox:ready")

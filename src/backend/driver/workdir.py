@@ -1,0 +1,126 @@
+"""The files of a run or a session. Paths are relative, and the supervisor has normalized them."""
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from typing import Any
+
+MAX_ENTRIES = 10000
+
+Stamps = dict[str, tuple[int, int, int]]
+
+
+class Workdir:
+    def __init__(self, root: str, box: str) -> None:
+        self.root = root
+        self.box = box  # what our parcels' names start with, which may be in here too
+
+    def _locate(self, path: str) -> str:
+        whole = os.path.join(self.root, path)
+        if os.path.realpath(whole) != whole:
+            raise OSError(errno.ELOOP, "a link")
+        return whole
+
+    def _walk(self, directory: str = "") -> Iterator[tuple[str, os.stat_result]]:
+        try:
+            names = sorted(os.listdir(os.path.join(self.root, directory)))
+        except OSError:
+            return
+        for name in names:
+            path = os.path.join(directory, name)
+            try:
+                info = os.lstat(os.path.join(self.root, path))
+            except OSError:
+                continue
+            if path.startswith(self.box) or name == "__pycache__":
+                continue
+            yield path, info
+            if stat.S_ISDIR(info.st_mode) and path.count("/") < 40:
+                yield from self._walk(path)
+
+    def write(self, path: str, data: bytes) -> None:
+        """A failure leaves an older file of that name as it was."""
+        whole = self._beside(path)
+        draft = os.path.join(self.root, f"{self.box}-draft-{os.getpid()}")
+        try:
+            os.makedirs(os.path.dirname(whole), exist_ok=True)
+            with open(draft, "wb") as file:
+                file.write(data)
+            os.replace(draft, whole)
+        finally:
+            if os.path.exists(draft):
+                os.remove(draft)
+
+    def read(self, path: str) -> bytes:
+        whole = self._locate(path)
+        if not os.path.isfile(whole):
+            raise OSError(errno.EISDIR if os.path.isdir(whole) else errno.ENOENT, "no regular file")
+        with open(whole, "rb") as file:
+            return file.read()
+
+    def delete(self, path: str) -> None:
+        whole = self._beside(path)
+        (os.rmdir if stat.S_ISDIR(os.lstat(whole).st_mode) else os.remove)(whole)
+
+    def _beside(self, path: str) -> str:
+        """As _locate(), but the last component may be a link."""
+        directory, name = os.path.split(path)
+        return os.path.join(self._locate(directory) if directory else self.root, name)
+
+    def listing(self) -> list[dict[str, Any]]:
+        return [
+            _describe(path, info)
+            for _, (path, info) in zip(range(MAX_ENTRIES), self._walk(), strict=False)
+            if stat.S_ISDIR(info.st_mode) or not _reason_to_skip(path, info)
+        ]
+
+    def stamps(self) -> Stamps:
+        return {path: _stamp(info) for path, info in self._walk()}
+
+    def changes(self, before: Stamps, file_bytes: int, total_bytes: int) -> dict[str, Any]:
+        """The `files` and `skipped` of a Result, with as much data as those two allow."""
+        files, skipped = [], []
+        for count, (path, info) in enumerate(self._walk()):
+            if count == MAX_ENTRIES:
+                reason = f"there are more than {count} entries, and this and the rest are left out"
+                skipped.append({"path": _printable(path), "reason": reason})
+                break
+            if stat.S_ISDIR(info.st_mode) or before.get(path) == _stamp(info):
+                continue
+            file, reason = _describe(path, info), _reason_to_skip(path, info)
+            if not reason and file_bytes and info.st_size <= min(file_bytes, total_bytes):
+                total_bytes -= info.st_size
+                try:
+                    file["data"] = self.read(path)
+                except OSError:
+                    reason = "it cannot be read"
+            if reason:
+                skipped.append({"path": _printable(path), "reason": reason})
+            else:
+                files.append(file)
+        return {"files": files, "skipped": skipped}
+
+
+def _stamp(info: os.stat_result) -> tuple[int, int, int]:
+    return info.st_ino, info.st_size, info.st_mtime_ns
+
+
+def _printable(path: str) -> str:
+    return os.fsencode(path).decode(errors="replace")
+
+
+def _reason_to_skip(path: str, info: os.stat_result) -> str:
+    if not stat.S_ISREG(info.st_mode):
+        return "it is not a regular file"
+    return "" if _printable(path) == path else "its name is not UTF-8"
+
+
+def _describe(path: str, info: os.stat_result) -> dict[str, Any]:
+    is_directory = stat.S_ISDIR(info.st_mode)
+    return {
+        "path": _printable(path),
+        "type": "directory" if is_directory else "file",
+        "size": 0 if is_directory else info.st_size,
+        "modified_at": info.st_mtime,
+    }

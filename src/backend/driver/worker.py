@@ -1,0 +1,177 @@
+"""Opens one parcel, does what it asks and leaves the answer beside it.
+
+Both are a line of JSON and then raw bytes, to which the JSON refers as {"$bytes": [start, size]}.
+A session's interpreter belongs to a keeper, which is a worker that has stayed behind.
+"""
+
+import contextlib
+import errno
+import json
+import marshal
+import os
+import signal
+import socket
+import tempfile
+from collections.abc import Iterator
+from typing import IO, Any
+
+from supervisor import Guest, Process, Request, Watch
+from workdir import Workdir
+
+KEEPER = "keeper"  # its socket, in the state directory
+Answer = dict[str, Any]
+
+
+def read_parcel(path: str) -> Request:
+    with open(path, "rb") as parcel:
+        sources, line, payload = parcel.readline(), parcel.readline(), parcel.read()
+    os.remove(path)
+
+    def resolve(value: dict[str, Any]) -> Any:
+        if not isinstance(value.get("$bytes"), list):
+            return value
+        start, size = value["$bytes"]
+        return payload[start : start + size]
+
+    return {**json.loads(line, object_hook=resolve), "sources": json.loads(sources)}
+
+
+def write_answer(path: str, answer: Answer) -> None:
+    payload = bytearray()
+
+    def refer(data: bytes) -> dict[str, list[int]]:
+        payload.extend(data)
+        return {"$bytes": [len(payload) - len(data), len(data)]}
+
+    header = json.loads(json.dumps(answer, default=refer)) | {"payload": len(payload)}
+    with open(f"{path}-draft", "wb") as file:
+        file.write(json.dumps(header).encode() + b"\n")
+        file.write(payload)
+    os.rename(file.name, path)
+
+
+@contextlib.contextmanager
+def scratch(request: Request, data: bytes | None = None) -> Iterator[IO[bytes]]:
+    """A file in a directory of its own."""
+    with (
+        tempfile.TemporaryDirectory(dir=request["state"], ignore_cleanup_errors=True) as directory,
+        open(f"{directory}/file", "w+b") as file,
+    ):
+        file.write(data or b"")
+        file.seek(0)
+        yield file
+
+
+def run_in(guest: Guest, request: Request) -> Answer:
+    parts = "code", "setup", "test", "stdin", "allowed_imports", "packages", "environment", "cell"
+    with scratch(request) as frames:
+        guest.send({"frames": frames.name, **{part: request.get(part) for part in parts}})
+        return Watch(guest, request).finish() | {"frames": frames.read()}
+
+
+def run_program(request: Request) -> Answer:
+    with scratch(request, request.get("stdin")) as stdin:
+        return run_in(Guest(request, stdin), request)
+
+
+def run_command(request: Request) -> Answer:
+    # A shell gives the usual message and status if there is no such program.
+    command = ["/bin/sh", "-c", 'exec "$@"', "sh", *request["command"]]
+    with scratch(request, request.get("stdin")) as stdin:
+        process = Process(command, request, stdin)
+    answer = Watch(process, request).finish()
+    process.outlive_us()
+    return answer
+
+
+def keep_session(listener: socket.socket, state: str) -> None:
+    guest = None
+    listener.settimeout(1)
+    while os.path.exists(state):
+        try:
+            connection = listener.accept()[0]
+        except TimeoutError:
+            continue
+        with connection, connection.makefile("rb") as reader:
+            request = marshal.loads(reader.read())
+            is_new = guest is None or guest.has_ended()
+            if guest is None or is_new:
+                with scratch(request) as stdin:
+                    guest = Guest(request, stdin)
+            connection.sendall(marshal.dumps(run_in(guest, request) | {"is_new": is_new}))
+    if guest and not guest.has_ended():
+        guest.signal(signal.SIGKILL)
+
+
+def start_keeper(state: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.remove(KEEPER)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind(KEEPER)
+        listener.listen()
+        if os.fork():
+            return
+        try:
+            # Our stderr is the lock that tells the launcher that this parcel is being worked on.
+            os.dup2(1, 2)
+            keep_session(listener, state)
+        finally:
+            os._exit(0)
+
+
+def run_cell(request: Request) -> Answer:
+    with socket.socket(socket.AF_UNIX) as probe:
+        if probe.connect_ex(KEEPER) == 0:
+            return ask_keeper(probe, request)
+    start_keeper(request["state"])
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(KEEPER)
+        return ask_keeper(connection, request)
+
+
+def ask_keeper(connection: socket.socket, request: Request) -> Answer:
+    connection.sendall(marshal.dumps(request))
+    connection.shutdown(socket.SHUT_WR)
+    with connection.makefile("rb") as reader:
+        answer: Answer = marshal.loads(reader.read())
+    return answer
+
+
+def run(request: Request, workdir: Workdir) -> Answer:
+    for path, data in request.pop("files").items():
+        workdir.write(path, data)
+    if not request["cell"] and not request["command"]:
+        workdir.write("main.py", request["code"])
+    before = workdir.stamps()
+    how = run_command if request["command"] else run_cell if request["cell"] else run_program
+    return how(request) | workdir.changes(before, *request["allowance"])
+
+
+def perform(request: Request, workdir: Workdir) -> Answer:
+    try:
+        if request["call"] == "run":
+            return run(request, workdir)
+        if request["call"] == "read":
+            return {"content": workdir.read(request["path"])}
+        if request["call"] == "list":
+            return {"files": workdir.listing()}
+        if request["call"] == "write":
+            workdir.write(request["path"], request["content"])
+        else:
+            workdir.delete(request["path"])
+    except OSError as error:
+        return {"errno": error.errno or errno.EIO}
+    return {}
+
+
+def main(state: str, parcel: str) -> None:
+    request = read_parcel(parcel)
+    # Programs expect /mnt/data. They get it if uploads go there and the sandbox is ours alone.
+    directory = os.path.dirname(parcel)
+    if directory != "/mnt/data" or request["shared"]:
+        directory = os.path.realpath(f"{state}/data")
+        os.makedirs(directory, exist_ok=True)
+    request |= {"state": state, "directory": directory, "stop": f"{parcel}-stop"}
+    answer = perform(request, Workdir(directory, os.path.basename(state)))
+    if os.path.exists(state):
+        write_answer(f"{parcel}-answer", answer)

@@ -1,0 +1,16 @@
+sources += files(
+  'answer.c',
+  'azure.c',
+  'driver.c',
+  'entra.c',
+  'http.c',
+  'input.c',
+  'kubeconfig.c',
+  'kubernetes.c',
+  'native.c',
+  'parcel.c',
+  'peer.c',
+  'remote.c',
+  'runloop.c',
+  'yaml_file.c',
+)
