@@ -31,4 +31,25 @@ sources += files(
   'operator.c',
 )
 
+# The dialects of other services.
+sources += files(
+  'azure/executions.c',
+  'azure/files.c',
+  'azure/sessions.c',
+  'azure/value.c',
+  'execute.c',
+  'fusion.c',
+  'ledger.c',
+  'runloop/commands.c',
+  'runloop/devbox.c',
+  'runloop/files.c',
+  'runloop/inlet.c',
+  'runloop/input.c',
+  'runloop/launch.c',
+  'runloop/output.c',
+  'runloop/routes.c',
+  'translate.c',
+  'waiters.c',
+)
+
 sources += custom_target(input: 'openapi.json', output: 'openapi_stamp.h', kwargs: stamp)

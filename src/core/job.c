@@ -78,7 +78,7 @@ gboolean job_add_file(Job *job, const char *name, GBytes *data, GError **error)
     return TRUE;
 }
 
-static gboolean read_files(Job *job, json_t *files, GError **error)
+gboolean job_read_files(Job *job, json_t *files, GError **error)
 {
     const char *name;
     json_t *text;
@@ -133,7 +133,7 @@ Job *job_from_json(const json_t *object, GError **error)
         !json_read_boolean(object, "whole_files", &job->whole_files, error) ||
         !json_read_seconds(object, "timeout", &job->timeout_ms, error) ||
         !read_blocks(job, object, error) ||
-        !read_files(job, json_object_get(object, "files"), error))
+        !job_read_files(job, json_object_get(object, "files"), error))
         return NULL;
     if (!job->code == !job->reply) {
         error_set(error, ERROR_INVALID, "a job needs either 'code' or 'reply', and not both");

@@ -56,6 +56,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Job, job_unref)
 /* Takes a reference to `data`. Fails with ERROR_INVALID for a name that path_normalize() refuses.
  */
 gboolean job_add_file(Job *job, const char *name, GBytes *data, GError **error);
+/* The same for each entry of an object of names to base64, which may be absent or null. */
+gboolean job_read_files(Job *job, json_t *files, GError **error);
 
 /* Fails with ERROR_INVALID, naming the field. Unknown fields are refused. */
 Job *job_from_json(const json_t *object, GError **error);

@@ -1,0 +1,211 @@
+#include "api/ledger.h"
+
+#include <signal.h>
+
+#include "api/translate.h"
+#include "api/waiters.h"
+#include "core/error.h"
+
+enum {
+    MAX_OUTCOMES = 16384,
+    MAX_NAMES = 65536,
+    /* The outcomes together may weigh as much as this many streams of the greatest length. */
+    MAX_FULL_STREAMS = 4,
+};
+
+struct Ledger {
+    GTree *records;   /* key to Record, or to NULL once only the name is left. It owns the keys */
+    GQueue outcomes;  /* of Record, in the order that they finished */
+    GQueue names;     /* the keys without a Record, oldest first */
+    guint64 weight;   /* of the outcomes */
+    guint64 capacity; /* for that */
+};
+
+/* Counted: the ledger holds it, and so does each Request that is attached. */
+typedef struct {
+    Operation operation;
+    Ledger *ledger;
+    char *key;
+    Entry *entry; /* these two only while it runs */
+    Run *run;
+    gsize weight;
+    void (*finished)(Operation *operation);
+    GDestroyNotify free_data;
+} Record;
+
+static char *key_new(const char *owner, const char *id)
+{
+    return g_strconcat(owner, "\n", id, NULL);
+}
+
+static int key_compare(const void *a, const void *b, void *unused)
+{
+    return strcmp(a, b);
+}
+
+static void record_clear(void *data)
+{
+    Record *record = data;
+    Operation *operation = &record->operation;
+
+    run_cancel(record->run);
+    g_clear_pointer(&record->entry, entry_release);
+    if (record->free_data)
+        record->free_data(operation->data);
+    for (Stream stream = 0; stream < N_STREAMS && operation->output[stream]; stream++)
+        g_string_free(operation->output[stream], TRUE);
+    result_free(operation->result);
+    g_free(operation->owner);
+    g_free(operation->id);
+}
+
+static void record_unref(void *record)
+{
+    if (record)
+        g_rc_box_release_full(record, record_clear);
+}
+
+Ledger *ledger_new(const Limits *limits)
+{
+    Ledger ledger = {
+        g_tree_new_full(key_compare, NULL, g_free, record_unref),
+        .capacity = MAX(limits->max_output_bytes, MIB) * OUTPUT_STOP_FACTOR * MAX_FULL_STREAMS,
+    };
+
+    return g_memdup2(&ledger, sizeof ledger);
+}
+
+void ledger_free(Ledger *ledger)
+{
+    g_queue_clear(&ledger->outcomes);
+    g_queue_clear(&ledger->names);
+    g_tree_unref(ledger->records);
+    g_free(ledger);
+}
+
+static void forget_oldest_outcome(Ledger *ledger)
+{
+    Record *record = g_queue_pop_head(&ledger->outcomes);
+    char *key = g_strdup(record->key);
+
+    ledger->weight -= record->weight;
+    g_tree_replace(ledger->records, key, NULL);
+    g_queue_push_tail(&ledger->names, key);
+    if (ledger->names.length > MAX_NAMES)
+        g_tree_remove(ledger->records, g_queue_pop_head(&ledger->names));
+}
+
+static void keep_outcome(Ledger *ledger, Record *record)
+{
+    while (ledger->outcomes.length && (ledger->outcomes.length == MAX_OUTCOMES ||
+                                       ledger->weight + record->weight > ledger->capacity))
+        forget_oldest_outcome(ledger);
+    ledger->weight += record->weight;
+    g_queue_push_tail(&ledger->outcomes, record);
+}
+
+static void on_output(Stream stream, const char *bytes, gsize size, void *data)
+{
+    Operation *operation = data;
+
+    g_string_append_len(operation->output[stream], bytes, size);
+    waiters_wake(&operation->waiters);
+}
+
+static void on_done(Result *result, void *data)
+{
+    Record *record = data;
+    Operation *operation = &record->operation;
+    GString **output = operation->output;
+
+    record->run = NULL;
+    operation->result = result;
+    operation->ended_us = g_get_real_time();
+    record->weight += result_weight(result);
+    if (output[STREAM_STDERR]) {
+        translate_append_remarks(output[STREAM_STDERR], result);
+        record->weight += output[STREAM_STDOUT]->len + output[STREAM_STDERR]->len;
+    }
+    if (record->finished)
+        record->finished(operation);
+    waiters_wake(&operation->waiters);
+    g_clear_pointer(&record->entry, entry_release);
+    keep_outcome(record->ledger, record);
+}
+
+Operation *ledger_start(Ledger *ledger, const OperationSpec *spec, Entry *entry, Job *job)
+{
+    Record *record = g_rc_box_new(Record);
+    Observer observer = { spec->keeps_output ? on_output : NULL, on_done, record };
+
+    *record = (Record){
+        .operation = { g_strdup(spec->owner), g_strdup(spec->id), .started_us = g_get_real_time(),
+                       .data = spec->data },
+        .ledger = ledger,
+        .key = key_new(spec->owner, spec->id),
+        .entry = entry_hold(entry),
+        .finished = spec->finished,
+        .free_data = spec->free_data,
+    };
+    for (Stream stream = 0; stream < N_STREAMS && spec->keeps_output; stream++)
+        record->operation.output[stream] = g_string_new(NULL);
+    /* Its owner may keep the command, for a log. */
+    for (char **word = job->command; word && *word; word++)
+        record->weight += strlen(*word);
+    g_tree_insert(ledger->records, record->key, record);
+    record->run = session_run(entry->session, job, &observer);
+    return &record->operation;
+}
+
+Operation *ledger_find(Ledger *ledger, const char *owner, const char *id, GError **error)
+{
+    g_autofree char *key = key_new(owner, id);
+    void *record = NULL;
+
+    if (!g_tree_lookup_extended(ledger->records, key, NULL, &record))
+        error_set(error, ERROR_NOT_FOUND, "there is no execution '%.200s'", id);
+    else if (!record)
+        error_set(error, ERROR_EXPIRED,
+                  "the execution '%.200s' has run, and later ones have displaced its outcome", id);
+    return record;
+}
+
+static int compare_starts(const void *a, const void *b)
+{
+    gint64 lead = (*(Operation *const *)a)->started_us - (*(Operation *const *)b)->started_us;
+
+    return (lead > 0) - (lead < 0);
+}
+
+GPtrArray *ledger_list(Ledger *ledger, const char *owner)
+{
+    g_autofree char *prefix = key_new(owner, "");
+    GPtrArray *operations = g_ptr_array_new();
+
+    for (GTreeNode *node = g_tree_lower_bound(ledger->records, prefix);
+         node && g_str_has_prefix(g_tree_node_key(node), prefix); node = g_tree_node_next(node)) {
+        if (g_tree_node_value(node))
+            g_ptr_array_add(operations, g_tree_node_value(node));
+    }
+    g_ptr_array_sort(operations, compare_starts);
+    return operations;
+}
+
+Operation *operation_attach(Operation *operation, Request *request)
+{
+    return request->data = request_own(request, g_rc_box_acquire(operation), record_unref);
+}
+
+void operation_kill(Operation *operation)
+{
+    Record *record = (Record *)operation;
+
+    if (operation->result)
+        return;
+    Result *result = result_new();
+
+    run_cancel(record->run);
+    result->exit_status = 128 + SIGKILL;
+    result_fail(result, STATUS_ERROR, "The program was killed on request.");
+    on_done(result, record);
+}

@@ -1,0 +1,52 @@
+/*
+ * Runs in sessions that outlive the request that started them, and are found again by name. A
+ * ledger keeps the latest outcomes in bounded memory, and the names of many more, so that a
+ * repeated request is recognised even when its outcome is gone.
+ */
+#pragma once
+
+#include "api/http.h"
+
+typedef struct Ledger Ledger;
+typedef struct Operation Operation;
+
+typedef struct {
+    const char *owner; /* each owner has names of its own. It holds no line break */
+    const char *id;
+    gboolean keeps_output;
+
+    /* All optional. */
+    void *data;
+    void (*finished)(Operation *operation); /* before its waiters wake */
+    GDestroyNotify free_data;
+} OperationSpec;
+
+/* Its fields are read-only. */
+struct Operation {
+    char *owner;
+    char *id;
+    Result *result;             /* NULL while it runs */
+    GString *output[N_STREAMS]; /* if it keeps them: all the raw bytes so far, then the remarks */
+    gint64 started_us;          /* since the epoch */
+    gint64 ended_us;
+    GQueue waiters; /* woken by output and by the end: see waiters.h */
+    void *data;
+};
+
+Ledger *ledger_new(const Limits *limits);
+/* Cancels what still runs. */
+void ledger_free(Ledger *ledger);
+
+/*
+ * Both return a borrowed Operation. Starting needs a name that is not found, and holds `entry`
+ * until the end. Finding fails with ERROR_NOT_FOUND, or ERROR_EXPIRED if only the name is left.
+ */
+Operation *ledger_start(Ledger *ledger, const OperationSpec *spec, Entry *entry, Job *job);
+Operation *ledger_find(Ledger *ledger, const char *owner, const char *id, GError **error);
+/* A new array that borrows an owner's operations, oldest first. */
+GPtrArray *ledger_list(Ledger *ledger, const char *owner);
+
+/* Keeps it for as long as the Request lasts, in the Request's `data`. Returns it. */
+Operation *operation_attach(Operation *operation, Request *request);
+/* Unless it has finished, stops it and finishes it as SIGKILL would. */
+void operation_kill(Operation *operation);
