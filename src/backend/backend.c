@@ -1,6 +1,6 @@
 #include "backend/backend.h"
 
-#include "backend/local.h"
+#include "backend/packages/packages.h"
 #include "backend/remote/remote.h"
 #include "core/error.h"
 
@@ -22,7 +22,7 @@ static const struct {
 Backend *backend_open(const char *spec, const Settings *settings, GError **error)
 {
     if (g_str_equal(spec, "local"))
-        return local_open(settings, error);
+        return packages_open(settings, error);
 
     /* An error quotes no more than this, since a URL may hold a password. */
     g_autofree char *scheme = g_strndup(spec, strcspn(spec, ":"));

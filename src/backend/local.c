@@ -257,7 +257,15 @@ static void local_close(Backend *backend)
     timer_free(self->idle_check);
 }
 
-Backend *local_open(const Settings *settings, GError **error)
+gboolean local_is_idle(Backend *backend)
+{
+    Local *self = (Local *)backend;
+
+    return !self->running && !self->waiting.length && !self->sessions.length &&
+           !cells_are_busy(pool_cells(self->pool));
+}
+
+Backend *local_new(const Settings *settings, Launcher *launcher)
 {
     static const BackendClass class = {
         .run = local_run,
@@ -266,11 +274,16 @@ Backend *local_open(const Settings *settings, GError **error)
         .add_stats = local_add_stats,
         .close = local_close,
     };
-    g_autofree Local *self = g_new(Local, 1);
+    Local *self = g_new(Local, 1);
 
-    *self = (Local){ { &class }, settings, pool_new(settings, on_warmed, self, error) };
-    if (!self->pool)
-        return NULL;
+    *self = (Local){ { &class }, settings, pool_new(settings, launcher, on_warmed, self) };
     self->idle_check = timer_new(on_idle_check, self);
-    return &g_steal_pointer(&self)->backend;
+    return &self->backend;
+}
+
+Backend *local_open(const Settings *settings, GError **error)
+{
+    Launcher *launcher = launcher_new(settings, error);
+
+    return launcher ? local_new(settings, launcher) : NULL;
 }

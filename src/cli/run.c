@@ -14,6 +14,7 @@ typedef struct {
     gboolean overwrite;
     gboolean json;
     GStrv allow_imports;
+    GStrv packages;
 } RunOptions;
 
 #define OWN(field) G_STRUCT_OFFSET(RunOptions, field)
@@ -30,6 +31,8 @@ static const Option run_options[] = {
     { "json", OPTION_FLAG, OWN(json), NULL, NULL, "print the Result in place of the output" },
     { "allow-imports", OPTION_NAMES, OWN(allow_imports), "MODULES", NULL,
       "refuse any other import" },
+    { "packages", OPTION_NAMES, OWN(packages), "NAMES", NULL,
+      "distributions that it needs, each NAME or NAME==VERSION" },
     { NULL },
 };
 
@@ -88,6 +91,7 @@ static Job *make_job(const RunOptions *options, const char *path, const Limits *
         !(job->code = cli_read(path ?: "-", limits->max_code_bytes, "--max-code", error)))
         return NULL;
     job->allowed_imports = g_strdupv(options->allow_imports);
+    job->packages = g_strdupv(options->packages);
     job->whole_files = options->out != NULL;
     return cli_attach(job, options->files, limits, error) ? g_steal_pointer(&job) : NULL;
 }

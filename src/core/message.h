@@ -34,6 +34,11 @@ typedef enum {
     MESSAGE_CREATE, /* answered with a descriptor of a nameless new file */
     MESSAGE_COMMIT, /* names that file, or drops it if text is empty; answered with stamp */
     MESSAGE_DELETE,
+
+    /* To and from the keeper of packages, which also sends MESSAGE_READY: see its header. */
+    MESSAGE_INSTALL, /* text: a set; fds: the channel to answer on, the launcher's stderr */
+    MESSAGE_CROWDED, /* the cache is full: close the sets that are idle */
+    MESSAGE_REFUSED, /* errnum: an ErrorCode; text: why */
 } MessageType;
 
 /* The descriptors of a MESSAGE_FORK. A cell has only some of the ways in. */

@@ -34,6 +34,19 @@ typedef enum {
     CGROUP_REQUIRED,
 } CgroupUse;
 
+typedef enum {
+    INSTALLER_PIP,
+    INSTALLER_UV,
+} Installer;
+
+typedef struct {
+    gboolean allowed;
+    Installer installer;
+    const char *cache; /* NULL for the default */
+    gint64 cache_bytes;
+    gint64 timeout_ms;
+} InstallSettings;
+
 /* How the process will be used, which decides what is worth preparing ahead. */
 typedef enum {
     WORKLOAD_ONCE,    /* a few runs: start fast, prepare nothing */
@@ -51,5 +64,6 @@ typedef struct {
     gint64 template_age_ms;
     gint64 provision_timeout_ms; /* for a remote sandbox to become ready */
     gint64 lease_ms;             /* that a remote sandbox outlives us, if we die */
+    InstallSettings install;
     Workload workload;
 } Settings;

@@ -36,6 +36,12 @@ def _available() -> str:
     return f"Available: the standard library, {', '.join(names[:_MOST_LISTED])}{more}."
 
 
+def _matches(found: str, wanted: str) -> bool:
+    """1.2 is met by 1.2.5 and 1.2+cpu, and 1.2.0 by 1.2."""
+    public = found.partition("+")[0]
+    return found == wanted or f"{public}.0.0.".startswith(f"{wanted.removesuffix('.*')}.")
+
+
 def describe() -> None:
     print(sys.version.split()[0])
     for name, version in sorted(_installed().items()):
@@ -58,6 +64,6 @@ def objection(_: bytes, wanted: bytes) -> "str | None":
         found = installed.get(_normalize(name))
         if found is None:
             missing.append(requirement)
-        elif version and not f"{found}.".startswith(f"{version.strip().removesuffix('.*')}."):
+        elif version and not _matches(found, version.strip().lower()):
             missing.append(f"{requirement} (version {found} is)")
     return f"Not installed: {', '.join(missing)}. {_available()}" if missing else None

@@ -27,7 +27,7 @@ enum {
 struct Launcher {
     Plan plan;
     Layout *layout;
-    pid_t pid;
+    pid_t pid; /* 0 if it is adopted */
     int socket;
     Diagnostics *diagnostics;
     char *failure; /* the last thing that it complained of */
@@ -78,17 +78,15 @@ static int spawn(Launcher *self, int image_fd, int socket, int stderr_fd)
     return errnum;
 }
 
-static gboolean launcher_start(Launcher *self, GError **error)
+static gboolean launcher_execute(Launcher *self, int stderr_fd, GError **error)
 {
     auto_fd int image = memfd_create("cinderbox-launcher", MFD_CLOEXEC);
     auto_fd int ours = -1;
     auto_fd int theirs = -1;
-    auto_fd int stderr_fd = -1;
 
     if (image < 0 || !fd_write_all(image, launcher_image, EMBEDDED_SIZE(launcher_image)))
         return error_from_errno(error, errno, "cannot load the launcher");
-    g_autoptr(Diagnostics) diagnostics = diagnostics_new(&stderr_fd, error);
-    if (!diagnostics || !packet_sockets(&ours, &theirs, error))
+    if (!packet_sockets(&ours, &theirs, error))
         return FALSE;
     g_autofree char *temporary = realpath(g_get_tmp_dir(), NULL);
     message_send(ours, &(Message){ MESSAGE_PLAN, .plan = self->plan }, temporary, NULL, 0);
@@ -98,12 +96,22 @@ static gboolean launcher_start(Launcher *self, GError **error)
         return error_set(error, ERROR_FAILED, "cannot start the launcher: %s", g_strerror(errnum));
     fcntl(ours, F_SETFL, O_NONBLOCK);
     self->socket = fd_steal(&ours);
+    return TRUE;
+}
+
+static gboolean launcher_start(Launcher *self, GError **error)
+{
+    auto_fd int stderr_fd = -1;
+    g_autoptr(Diagnostics) diagnostics = diagnostics_new(&stderr_fd, error);
+
+    if (!diagnostics || !launcher_execute(self, stderr_fd, error))
+        return FALSE;
     diagnostics_free(self->diagnostics);
     self->diagnostics = g_steal_pointer(&diagnostics);
     return TRUE;
 }
 
-Launcher *launcher_new(const Settings *settings, GError **error)
+static Launcher *launcher_plan(const Settings *settings)
 {
     const Limits *limits = &settings->limits;
     Launcher *self = g_new(Launcher, 1);
@@ -111,14 +119,52 @@ Launcher *launcher_new(const Settings *settings, GError **error)
     *self = (Launcher){
         .plan = { limits->memory_bytes, limits->disk_bytes, limits->processes,
                   .use_cgroup = settings->cgroup != CGROUP_OFF,
-                  .need_cgroup = settings->cgroup == CGROUP_REQUIRED, .may_use_namespaces = settings->isolation != ISOLATION_LANDLOCK, .may_use_landlock = settings->isolation != ISOLATION_NAMESPACES },
-        .layout = layout_new(settings, error),
+                  .need_cgroup = settings->cgroup == CGROUP_REQUIRED,
+                  .may_use_namespaces = settings->isolation != ISOLATION_LANDLOCK,
+                  .may_use_landlock = settings->isolation != ISOLATION_NAMESPACES },
         .socket = -1,
     };
+    return self;
+}
+
+Launcher *launcher_new(const Settings *settings, GError **error)
+{
+    Launcher *self = launcher_plan(settings);
+
+    self->layout = layout_new(settings, NULL, error);
     if (self->layout && launcher_start(self, error))
         return self;
     launcher_free(self, FALSE);
     return NULL;
+}
+
+pid_t launcher_spawn(const Settings *settings, const char *site, int stderr_fd, int *socket,
+                     GError **error)
+{
+    Launcher *self = launcher_plan(settings);
+
+    self->layout = layout_new(settings, site, error);
+    pid_t pid = self->layout && launcher_execute(self, stderr_fd, error) ? self->pid : -1;
+
+    *socket = fd_steal(&self->socket);
+    launcher_free(self, FALSE);
+    return pid;
+}
+
+Launcher *launcher_new_awaited(const Settings *settings, int *stderr_fd, GError **error)
+{
+    Launcher *self = launcher_plan(settings);
+
+    self->diagnostics = diagnostics_new(stderr_fd, error);
+    if (self->diagnostics)
+        return self;
+    launcher_free(self, FALSE);
+    return NULL;
+}
+
+void launcher_adopt(Launcher *self, int socket)
+{
+    self->socket = socket;
 }
 
 static void reap(void *pid)
@@ -128,7 +174,7 @@ static void reap(void *pid)
 
 void launcher_free(Launcher *self, gboolean wait)
 {
-    gboolean started = self->socket >= 0;
+    gboolean started = self->socket >= 0 && self->pid;
 
     fd_close(&self->socket);
     if (started && wait)
@@ -147,7 +193,7 @@ static gboolean has_hung_up(int socket)
 gboolean launcher_request(Launcher *self, Message *message, const char *text, const int fds[2],
                           GError **error)
 {
-    if (self->socket >= 0 && has_hung_up(self->socket)) {
+    if (self->pid && self->socket >= 0 && has_hung_up(self->socket)) {
         g_free(launcher_explain(self, ""));
         fd_close(&self->socket);
         loop_offload(reap, NULL, GINT_TO_POINTER(self->pid));

@@ -9,6 +9,15 @@ typedef struct Launcher Launcher;
 
 /* Does not wait for it: a failure to build the realm shows when its first child fails. */
 Launcher *launcher_new(const Settings *settings, GError **error);
+/*
+ * The same in two halves, for a launcher that a process with more rights starts on our behalf. That
+ * one calls launcher_spawn(), which needs no loop and returns a pid or -1: see layout_new() for
+ * `site`. We give it `*stderr_fd`, and adopt its `*socket`. Such a launcher is not started again.
+ */
+pid_t launcher_spawn(const Settings *settings, const char *site, int stderr_fd, int *socket,
+                     GError **error);
+Launcher *launcher_new_awaited(const Settings *settings, int *stderr_fd, GError **error);
+void launcher_adopt(Launcher *launcher, int socket);
 /* Ends everything that it has started, and waits for that if `wait`. */
 void launcher_free(Launcher *launcher, gboolean wait);
 

@@ -186,6 +186,14 @@ static void expose_python(Exposed *exposed, const char *python, GStrvBuilder *en
     }
 }
 
+static void expose_site(Exposed *exposed, const char *site, GStrvBuilder *environment)
+{
+    g_autofree char *entry = g_strconcat("PYTHONPATH=", site, NULL);
+
+    expose(exposed, "/", site);
+    g_strv_builder_add(environment, entry);
+}
+
 static gboolean is_beneath_a_bind(Exposed *exposed, const char *path)
 {
     g_autofree char *above = g_strdup(path);
@@ -223,7 +231,7 @@ static int compare_paths(const void *a, const void *b, void *unused)
     return strcmp(a, b);
 }
 
-Layout *layout_new(const Settings *settings, GError **error)
+Layout *layout_new(const Settings *settings, const char *site, GError **error)
 {
     g_autofree char *python = interpreter_find(settings->python, error);
 
@@ -232,13 +240,16 @@ Layout *layout_new(const Settings *settings, GError **error)
     g_autoptr(GTree) exposed = g_tree_new_full(compare_paths, NULL, g_free, g_free);
     g_autoptr(GStrvBuilder) arguments = g_strv_builder_new(), environment = g_strv_builder_new();
     g_autofree char *bin = g_path_get_dirname(python);
-    g_autofree char *search = g_strdup_printf("PATH=%s:/usr/local/bin:/usr/bin:/bin", bin);
+    g_autofree char *search = g_strdup_printf("PATH=%s%s%s:/usr/local/bin:/usr/bin:/bin",
+                                              site ?: "", site ? "/bin:" : "", bin);
 
     g_strv_builder_add(environment, search);
     g_strv_builder_addv(environment, (const char **)fixed_environment);
     for (const char *const *path = system_paths; *path; path++)
         expose(exposed, "/", *path);
     expose_python(exposed, python, environment);
+    if (site)
+        expose_site(exposed, site, environment);
 
     g_strv_builder_add_many(arguments, "cinderbox-launcher", python, NULL);
     add_exposed(arguments, exposed);

@@ -8,5 +8,6 @@ typedef struct {
     GStrv environment;
 } Layout;
 
-Layout *layout_new(const Settings *settings, GError **error);
+/* `site`, if not NULL, is a directory of packages that come before the interpreter's own. */
+Layout *layout_new(const Settings *settings, const char *site, GError **error);
 void layout_free(Layout *layout);

@@ -360,14 +360,11 @@ static void stock_init(Stock *stock, Pool *pool, guint recipe)
     stock->watchdog = timer_new(on_fork_overdue, stock);
 }
 
-Pool *pool_new(const Settings *settings, Callback warmed, void *data, GError **error)
+Pool *pool_new(const Settings *settings, Launcher *launcher, Callback warmed, void *data)
 {
-    Launcher *launcher = launcher_new(settings, error);
     guint at_once = MIN(settings->limits.jobs ?: host_cores(), host_cores());
-
-    if (!launcher)
-        return NULL;
     Pool *pool = g_new(Pool, 1);
+
     *pool = (Pool){ settings, launcher, .warmed = warmed, .data = data };
     pool->spares = settings->workload == WORKLOAD_ONCE    ? 0
                    : settings->workload == WORKLOAD_BATCH ? at_once

@@ -16,8 +16,8 @@ typedef struct {
     guint64 templates_lost;
 } PoolStats;
 
-/* `warmed` is called whenever pool_prepare() may have a new answer. */
-Pool *pool_new(const Settings *settings, Callback warmed, void *data, GError **error);
+/* Takes `launcher`. `warmed` is called whenever pool_prepare() may have a new answer. */
+Pool *pool_new(const Settings *settings, Launcher *launcher, Callback warmed, void *data);
 /* Every order must be over and every guest freed. Runs the loop until its own work is done. */
 void pool_free(Pool *pool);
 
