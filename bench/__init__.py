@@ -1,0 +1,1 @@
+"""cinderbox beside its peers, measured in one run. See docs/performance.md."""

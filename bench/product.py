@@ -1,0 +1,68 @@
+"""cinderbox as its users start it, with default settings and this interpreter."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from .measure import JOBS
+
+BINARY = os.environ.get("CINDERBOX_BINARY") or str(Path(sys.executable).with_name("cinderbox"))
+TOKEN = os.urandom(16).hex()
+ENVIRONMENT = {**os.environ, "CINDERBOX_PYTHON": sys.executable, "CINDERBOX_TOKEN": TOKEN}
+
+
+def run(code: str, *options: str) -> bytes:
+    command = [BINARY, "run", "-c", code, *options]
+    return subprocess.run(
+        command, env=ENVIRONMENT, stdin=subprocess.DEVNULL, capture_output=True, check=True
+    ).stdout
+
+
+def batch(programs: list[str]) -> list[bool]:
+    """Whether each passed."""
+    with tempfile.TemporaryFile("w+") as jobs, tempfile.TemporaryFile("w+") as results:
+        jobs.writelines(json.dumps({"code": code}) + "\n" for code in programs)
+        jobs.seek(0)
+        command = [BINARY, "batch", f"--jobs={JOBS}"]
+        subprocess.run(
+            command, env=ENVIRONMENT, stdin=jobs, stdout=results, stderr=subprocess.PIPE, check=True
+        )
+        results.seek(0)
+        return [line.startswith('{"status":"ok"') for line in results]
+
+
+@contextlib.contextmanager
+def serve(*options: str) -> Iterator[tuple[str, int]]:
+    """The URL and pid of a server on loopback."""
+    command = [BINARY, "serve", "--listen=127.0.0.1:0", "--exit-with-stdin", "--log-level=warning"]
+    with subprocess.Popen(
+        [*command, *options],
+        env=ENVIRONMENT,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as server:
+        assert server.stdout
+        yield server.stdout.readline().split()[-1], server.pid
+
+
+def _descendants(pid: int) -> Iterator[int]:
+    yield pid
+    for task in Path(f"/proc/{pid}/task").glob("*/children"):
+        for child in task.read_text().split():
+            yield from _descendants(int(child))
+
+
+def memory_mb(pid: int, field: str) -> float:
+    """A field of smaps_rollup, summed over a process and all beneath it."""
+    lines = (
+        line.split()
+        for each in _descendants(pid)
+        for line in Path(f"/proc/{each}/smaps_rollup").read_text().splitlines()
+    )
+    return sum(int(line[1]) for line in lines if line[0] == f"{field}:") * 1024 / 1e6

@@ -1,0 +1,195 @@
+"""The speed targets, each as a ratio to a peer in the same run. A function yields its rows."""
+
+import contextlib
+import json
+import selectors
+import socket
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from urllib.parse import urlsplit
+
+from cinderbox import Client
+
+from . import baselines, product, workloads
+from .measure import JOBS, Figure, Row, in_parallel, latencies, median_of, rate
+
+BUBBLEWRAP = "bubblewrap + python"
+# An agent's calls come after its model has spoken, never back to back.
+PAUSE = 0.02
+
+
+def _all_pass(verdicts: list[bool]) -> None:
+    assert all(verdicts), f"{verdicts.count(False)} programs failed"
+
+
+def humaneval() -> Iterator[Row]:
+    programs = workloads.humaneval()
+    long, short = programs * 30, programs * 3
+    modules = ("typing", "random", "string", "hashlib", "copy", "math")
+    rounds = [
+        (
+            rate(len(long), lambda: _all_pass(product.batch(long))),
+            rate(len(short), lambda: _all_pass(in_parallel(baselines.bubblewrap, short))),
+            baselines.plain_rate(short),
+            baselines.bare_fork_rate(programs * 10, JOBS, *modules),
+        )
+        for _ in range(3)
+    ]
+    ours, bubblewrap, plain, floor = (median_of(list(each)) for each in zip(*rounds, strict=True))
+    yield Row("`batch`, HumanEval", ours, BUBBLEWRAP, bubblewrap, 10)
+    yield Row("`batch`, HumanEval", ours, "plain python", plain)
+    yield Row("`batch`, HumanEval", ours, "bare fork server", floor)
+
+
+def ds1000() -> Iterator[Row]:
+    programs, passes = workloads.ds1000(), 3
+    ours: list[bool] = []
+    theirs: list[bool] = []
+    baselines.bubblewrap(workloads.CHART)
+    our_rate = rate(len(programs) * passes, lambda: ours.extend(product.batch(programs * passes)))
+    their_rate = rate(
+        len(programs), lambda: theirs.extend(in_parallel(baselines.bubblewrap, programs))
+    )
+    if different := {
+        n % len(programs) for n, ok in enumerate(ours) if ok != theirs[n % len(programs)]
+    }:
+        print(f"DS-1000: the verdicts differ on programs {sorted(different)}")
+    yield Row("`batch`, DS-1000", our_rate, BUBBLEWRAP, their_rate, 10)
+
+
+def cold() -> Iterator[Row]:
+    code = workloads.ONE_LINE
+    calls = {
+        "ours": lambda: product.run(code),
+        BUBBLEWRAP: lambda: _all_pass([baselines.bubblewrap(code)]),
+        "plain python": lambda: _all_pass([baselines.plain(code)]),
+    }
+    times = latencies(calls, 300, pause=PAUSE)
+    yield Row("`run` from cold, one line", times["ours"], BUBBLEWRAP, times[BUBBLEWRAP], 1 / 1.5)
+    yield Row("`run` from cold, one line", times["ours"], "plain python", times["plain python"])
+
+
+def cpu() -> Iterator[Row]:
+    code = workloads.CPU_BOUND
+    calls = {"ours": lambda: product.run(code), "plain": lambda: baselines.plain(code)}
+    times = latencies(calls, 15, warm_up=1)
+    yield Row("`run`, a CPU-bound program", times["ours"], "plain python", times["plain"], 1 / 1.03)
+
+
+def _against_jupyter(
+    client: Client, kernel: baselines.Kernel, code: str, count: int, pause: float
+) -> tuple[Figure, str, Figure]:
+    assert client.run(code).success
+    calls = {"ours": lambda: client.run(code), "theirs": lambda: kernel.run(code)}
+    times = latencies(calls, count, pause)
+    return times["ours"], "Jupyter", times["theirs"]
+
+
+def service() -> Iterator[Row]:
+    with (
+        product.serve() as (url, _),
+        Client(url, token=product.TOKEN) as client,
+        baselines.jupyter() as kernel,
+    ):
+        line = Row(
+            "HTTP, one line", *_against_jupyter(client, kernel, workloads.ONE_LINE, 500, PAUSE), 4
+        )
+        yield line
+        worst = replace(line.ours, value=line.ours.p99 or 0, p99=None)
+        yield Row(
+            "HTTP, one line: our p99, its median",
+            worst,
+            "Jupyter",
+            replace(line.theirs, p99=None),
+            1,
+        )
+        yield Row(
+            "HTTP, one line, back to back",
+            *_against_jupyter(client, kernel, workloads.ONE_LINE, 500, 0),
+        )
+        yield Row(
+            "HTTP, pandas group-by",
+            *_against_jupyter(client, kernel, workloads.GROUP_BY, 200, 2.5 * PAUSE),
+            2,
+        )
+        yield Row(
+            "HTTP, pandas group-by, back to back",
+            *_against_jupyter(client, kernel, workloads.GROUP_BY, 200, 0),
+        )
+        yield Row(
+            "HTTP, line chart as PNG",
+            *_against_jupyter(client, kernel, workloads.CHART, 40, 10 * PAUSE),
+            1,
+        )
+
+
+def session() -> Iterator[Row]:
+    with (
+        product.serve() as (url, pid),
+        Client(url, token=product.TOKEN) as client,
+        baselines.jupyter() as kernel,
+        contextlib.ExitStack() as sessions,
+    ):
+        first = sessions.enter_context(client.session())
+        code = workloads.ONE_LINE
+        calls = {"ours": lambda: first.run(code), "theirs": lambda: kernel.run(code)}
+        times = latencies(calls, 2000, warm_up=50)
+        yield Row("A call in a session", times["ours"], "Jupyter", times["theirs"], 10)
+
+        for each in [first, *(sessions.enter_context(client.session()) for _ in range(99))]:
+            assert each.run(workloads.GROUP_BY).success
+        kernel.run(workloads.GROUP_BY)
+        time.sleep(1)
+        ours, theirs = product.memory_mb(pid, "Pss") / 100, product.memory_mb(kernel.pid, "Rss")
+        yield Row(
+            "An idle pandas session, of 100",
+            Figure(ours, "MB"),
+            "Jupyter",
+            Figure(theirs, "MB"),
+            10,
+        )
+
+
+def _post_all(url: str, programs: list[str]) -> None:
+    """A load generator light enough to leave the cores to the server."""
+    address = urlsplit(url)
+    head = f"POST /v1/run HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {product.TOKEN}\r\n"
+    head += "Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{}"
+    bodies = {code: json.dumps({"code": code}) for code in set(programs)}
+    requests = [head.format(len(bodies[code]), bodies[code]).encode() for code in programs]
+    with selectors.DefaultSelector() as waiting:
+        for _ in range(4 * JOBS):
+            connection = socket.create_connection((address.hostname, address.port))
+            connection.sendall(requests.pop())
+            waiting.register(connection, selectors.EVENT_READ, (connection, bytearray()))
+        while waiting.get_map():
+            for key, _ in waiting.select():
+                connection, answer = key.data
+                answer += connection.recv(1 << 16)
+                if not answer.rstrip().endswith(b'"}'):
+                    continue
+                assert b'{"status":"ok"' in answer, answer
+                answer.clear()
+                if requests:
+                    connection.sendall(requests.pop())
+                else:
+                    waiting.unregister(connection)
+                    connection.close()
+
+
+def sustained() -> Iterator[Row]:
+    programs = workloads.humaneval() * 20
+    with product.serve() as (url, _):
+        rounds = [
+            (
+                rate(len(programs), lambda: _post_all(url, programs)),
+                rate(len(programs), lambda: _all_pass(product.batch(programs))),
+            )
+            for _ in range(3)
+        ]
+    http, batch = (median_of(list(each)) for each in zip(*rounds, strict=True))
+    yield Row("HTTP, HumanEval, sustained", http, "our `batch`", batch, 0.85)
+
+
+ALL = [humaneval, ds1000, cold, cpu, service, session, sustained]
