@@ -161,8 +161,14 @@ static Run *enqueue(Local *self, TaskKind kind, Job *job, const Observer *observ
     };
     if (ticket->recipe != RECIPE_BARE)
         ticket->own_modules = job_own_modules(job);
-    g_queue_push_tail(&self->waiting, ticket);
-    admit(self);
+    if (kind == TASK_DESCRIBE) {
+        /* It is over in a moment, and a full server must still be able to say what it has. */
+        g_queue_push_head(&self->waiting, ticket);
+        admit_up_to(self, self->running + 1);
+    } else {
+        g_queue_push_tail(&self->waiting, ticket);
+        admit(self);
+    }
     return &ticket->run;
 }
 

@@ -130,6 +130,24 @@ static int commit_file(int work_fd, const char *path, Stamp *stamp)
     return 0;
 }
 
+/* Where the file system does not hold the limit itself. Measuring is slow, so it is done last. */
+static bool incoming_fits(const Cell *cell, int64_t *file_bytes)
+{
+    struct stat info;
+
+    if (!cell->polls_disk ||
+        fstatat(cell->scratch_fds[0], INCOMING, &info, AT_SYMLINK_NOFOLLOW) < 0)
+        return true;
+    *file_bytes += info.st_blocks * 512;
+    if (*file_bytes > cell->plan.disk_bytes)
+        *file_bytes = cell->kind->file_bytes(cell);
+    if (*file_bytes <= cell->plan.disk_bytes)
+        return true;
+    unlinkat(cell->scratch_fds[0], INCOMING, 0);
+    errno = ENOSPC;
+    return false;
+}
+
 static int delete_file(int work_fd, const char *path)
 {
     const char *leaf;
@@ -142,8 +160,9 @@ static int delete_file(int work_fd, const char *path)
     return errno == EISDIR ? unlinkat(parent, leaf, AT_REMOVEDIR) : -1;
 }
 
-bool files_serve(int work_fd, int socket)
+bool files_serve(const Cell *cell, int socket, int64_t *file_bytes)
 {
+    int work_fd = cell->scratch_fds[0];
     Packet packet;
     Message *message = &packet.message;
     auto_fd int fd = -1;
@@ -158,7 +177,9 @@ bool files_serve(int work_fd, int socket)
     else if (message->type == MESSAGE_CREATE)
         result = fd = create_file(work_fd);
     else if (message->type == MESSAGE_COMMIT)
-        result = commit_file(work_fd, packet.text, &message->stamp);
+        result = incoming_fits(cell, file_bytes)
+                     ? commit_file(work_fd, packet.text, &message->stamp)
+                     : -1;
     else
         result = delete_file(work_fd, packet.text);
     message->errnum = result < 0 ? errno : 0;

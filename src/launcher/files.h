@@ -4,7 +4,10 @@
  */
 #pragma once
 
-#include <stdbool.h>
+#include "launcher/cell.h"
 
-/* Answers one request, or returns false if the supervisor has hung up. The guest may be changing the directory meanwhile. */
-bool files_serve(int work_fd, int socket);
+/*
+ * Answers one request, or returns false if the supervisor has hung up. The guest may be changing
+ * the directory meanwhile. `*file_bytes` is the last measure of the cell's files, which it adds to.
+ */
+bool files_serve(const Cell *cell, int socket, int64_t *file_bytes);

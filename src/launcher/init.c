@@ -175,7 +175,7 @@ void init_serve(const Cell *cell, int control_fd, int files_fd)
 
         poll(events, COUNT(events), !init.next_poll_us ? -1 : wait_ms > 0 ? wait_ms : 0);
         if ((events[0].revents && !serve_control(&init, control_fd)) ||
-            (events[1].revents && !files_serve(cell->scratch_fds[0], files_fd)))
+            (events[1].revents && !files_serve(cell, files_fd, &init.used.file_bytes)))
             break;
         if (events[2].revents)
             reap_orphans(&init);
