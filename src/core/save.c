@@ -15,13 +15,14 @@ typedef struct {
     int folder_fd;
     gboolean overwrite;
     GPtrArray *saved;
+    GHashTable *written; /* the names that this Result has used */
     GError *error;
 } Saving;
 
-static char *numbered(const char *path, int number)
+/* The number goes before the extension of `part`, which points into `path`. */
+static char *numbered(const char *path, const char *part, int number)
 {
-    const char *slash = strrchr(path, '/'), *leaf = slash ? slash + 1 : path;
-    const char *extension = strchrnul(leaf + 1, '.');
+    const char *extension = part + 1 + strcspn(part + 1, "./");
 
     if (number == 1)
         return g_strdup(path);
@@ -37,27 +38,40 @@ static gboolean holds_already(int folder_fd, const char *path, GBytes *data)
     return content && g_bytes_equal(content, data);
 }
 
-static gboolean save_as(Saving *saving, const char *path, GBytes *data)
+static gboolean save_as(Saving *saving, const char *path, GBytes *data, gboolean overwrite)
 {
-    int flags = O_WRONLY | O_CREAT | (saving->overwrite ? O_TRUNC : O_EXCL);
+    int flags = O_WRONLY | O_CREAT | (overwrite ? O_TRUNC : O_EXCL);
     auto_fd int fd = path_open_beneath(saving->folder_fd, path, flags);
 
     return fd >= 0 && fd_write_all(fd, g_bytes_get_data(data, NULL), g_bytes_get_size(data));
+}
+
+static gboolean name_is_taken(int errnum)
+{
+    return errnum == EEXIST || errnum == EISDIR || errnum == ELOOP || errnum == ENOTDIR;
 }
 
 static void save(Saving *saving, const char *name, GBytes *data)
 {
     /* A remote back end chose this name. */
     g_autofree char *path = path_normalize(name, saving->error ? NULL : &saving->error);
+    const char *slash = path ? strrchr(path, '/') : NULL, *part = slash ? slash + 1 : path;
 
     for (int number = 1; path; number++) {
-        g_autofree char *candidate = numbered(path, number);
+        g_autofree char *candidate = numbered(path, part, number);
+        gboolean overwrite =
+            saving->overwrite && number == 1 && !g_hash_table_contains(saving->written, candidate);
 
-        if (holds_already(saving->folder_fd, candidate, data) || save_as(saving, candidate, data)) {
+        if (holds_already(saving->folder_fd, candidate, data) ||
+            save_as(saving, candidate, data, overwrite)) {
             g_ptr_array_add(saving->saved, g_build_filename(saving->folder, candidate, NULL));
+            g_hash_table_add(saving->written, g_steal_pointer(&candidate));
             return;
         }
-        if (errno != EEXIST || number == MAX_NUMBER) {
+        /* A file or link stands where a directory must go, so the whole branch moves aside. */
+        if (errno == ENOTDIR)
+            part = path;
+        if (!name_is_taken(errno) || number == MAX_NUMBER) {
             error_from_errno(saving->error ? NULL : &saving->error, errno,
                              "cannot save '%s' in '%s'", path, saving->folder);
             return;
@@ -84,7 +98,8 @@ gboolean result_save(const Result *result, const char *folder, gboolean overwrit
     auto_fd int folder_fd = g_mkdir_with_parents(folder, 0777) < 0
                                 ? -1
                                 : open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    Saving saving = { folder, folder_fd, overwrite, saved };
+    g_autoptr(GHashTable) written = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    Saving saving = { folder, folder_fd, overwrite, saved, written };
 
     if (folder_fd < 0)
         return error_from_errno(error, errno, "cannot save in '%s'", folder);
