@@ -3,6 +3,7 @@
 
 #include "cli/command.h"
 #include "cli/files.h"
+#include "core/beneath.h"
 #include "core/error.h"
 #include "core/writer.h"
 #include "gate/gate.h"
@@ -76,6 +77,17 @@ static void on_done(Result *result, void *data)
     self->over = TRUE;
 }
 
+/* `cinderbox run main.py --file main.py ...` names the program twice, which is no clash. */
+static void drop_copy_of_program(Job *job)
+{
+    for (guint i = job->files->len; i-- > 0;) {
+        const InputFile *file = job->files->pdata[i];
+
+        if (g_str_equal(file->path, MAIN_FILE) && g_bytes_equal(file->data, job->code))
+            g_ptr_array_remove_index(job->files, i);
+    }
+}
+
 static Job *make_job(const RunOptions *options, const char *path, const Limits *limits,
                      GError **error)
 {
@@ -93,7 +105,10 @@ static Job *make_job(const RunOptions *options, const char *path, const Limits *
     job->allowed_imports = g_strdupv(options->allow_imports);
     job->packages = g_strdupv(options->packages);
     job->whole_files = options->out != NULL;
-    return cli_attach(job, options->files, limits, error) ? g_steal_pointer(&job) : NULL;
+    if (!cli_attach(job, options->files, limits, error))
+        return NULL;
+    drop_copy_of_program(job);
+    return g_steal_pointer(&job);
 }
 
 /* Found out now, so that the program's work is not lost to it afterwards. */
