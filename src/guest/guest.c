@@ -55,6 +55,12 @@ static void apply_environment(const Task *task)
                                                   (Py_ssize_t)(equals - *entry), equals + 1)));
     }
     free(entries);
+    /* The time zone was read when the template started. */
+    if (getenv("TZ")) {
+        auto_object time = PyImport_ImportModule("time");
+
+        Py_DecRef(quietly(PyObject_CallMethod(time, "tzset", NULL)));
+    }
 }
 
 __attribute__((noreturn)) static void execute_command(const Task *task)

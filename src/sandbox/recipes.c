@@ -168,6 +168,25 @@ static void add_written_modules(GPtrArray *names, GBytes *source)
     }
 }
 
+/* A library reads these as it is imported, so a copy that was imported earlier will not do. */
+static void add_configured_modules(GPtrArray *names, GStrv environment)
+{
+    static const char *const readers[][2] = {
+        { "MPL", "matplotlib" },   { "MATPLOTLIB", "matplotlib" },
+        { "NPY_", "numpy" },       { "NUMPY_", "numpy" },
+        { "OMP_", "numpy" },       { "OPENBLAS_", "numpy" },
+        { "PANDAS_", "pandas" },   { "SCIPY_", "scipy" },
+        { "SKLEARN_", "sklearn" }, { "SYMPY_", "sympy" },
+    };
+
+    for (; environment && *environment; environment++) {
+        for (gsize i = 0; i < G_N_ELEMENTS(readers); i++) {
+            if (g_str_has_prefix(*environment, readers[i][0]))
+                g_ptr_array_add(names, g_strdup(readers[i][1]));
+        }
+    }
+}
+
 GStrv job_own_modules(const Job *job)
 {
     GPtrArray *names = g_ptr_array_new();
@@ -181,6 +200,7 @@ GStrv job_own_modules(const Job *job)
                  g_str_has_suffix(path, ".so"))
             g_ptr_array_add(names, g_strndup(path, strcspn(path, "./")));
     }
+    add_configured_modules(names, job->environment);
     add_written_modules(names, job->setup);
     add_written_modules(names, job->code);
     g_ptr_array_add(names, NULL);
