@@ -129,6 +129,7 @@ static void expose_prefix(Exposed *exposed, const char *prefix)
     if (has_entry(prefix, "conda-meta")) {
         expose(exposed, prefix, "share");
         expose(exposed, prefix, "fonts");
+        expose(exposed, prefix, "etc/fonts");
     }
 }
 

@@ -18,5 +18,8 @@ guint recipe_for_job(const Job *job, GStrv preload);
 /* `modules` is NULL for the data stack. */
 guint recipe_for_modules(GStrv modules, GStrv preload);
 
-/* The top-level modules that a Job's own files, given or written, might provide. */
+/*
+ * The top-level modules that must not be preloaded for a Job: those that its files, given or
+ * written, might provide, and those that its environment configures.
+ */
 GStrv job_own_modules(const Job *job);
