@@ -3,6 +3,9 @@
 #include "guest/helpers.h"
 #include "guest/program.h"
 
+/* Every CPython exports it, though the limited API of 3.10 does not declare it. */
+void PyObject_CallFinalizer(PyObject *object);
+
 /* The outer layers of a file must close before the inner ones, and their users before both. */
 typedef enum {
     LAYER_USER,
@@ -51,9 +54,9 @@ static Layer layer_of(PyObject *object)
     return is_a(object, frozen.raw_file) ? LAYER_RAW : LAYER_CODEC;
 }
 
-static destructor finalizer_of(PyObject *object)
+static void *finalizer_of(PyObject *object)
 {
-    return (destructor)PyType_GetSlot(Py_TYPE(object), Py_tp_finalize);
+    return PyType_GetSlot(Py_TYPE(object), Py_tp_finalize);
 }
 
 static bool awaits_finalizer(PyObject *object)
@@ -176,18 +179,16 @@ static void drop_own_modules(void)
 /* A file's finalizer would warn that it is unclosed, though its owner may have meant to do so. */
 static void finalize(PyObject *object)
 {
-    destructor finalizer = finalizer_of(object);
-
-    if (finalizer == (destructor)PyType_GetSlot((PyTypeObject *)frozen.any_file, Py_tp_finalize))
+    if (finalizer_of(object) == PyType_GetSlot((PyTypeObject *)frozen.any_file, Py_tp_finalize))
         Py_DecRef(quietly(PyObject_CallMethod(object, "close", NULL)));
-    else if (finalizer)
-        finalizer(object);
+    else
+        PyObject_CallFinalizer(object);
 }
 
-/* Whatever a library still refers to. The list is kept, so that none is finalized a second time. */
+/* Whatever a library still refers to. */
 static void finalize_in_place(void)
 {
-    PyObject *survivors = find_objects(awaits_finalizer);
+    auto_object survivors = find_objects(awaits_finalizer);
 
     for (Layer layer = 0; layer < N_LAYERS; layer++) {
         for (Py_ssize_t i = 0; i < length(survivors); i++) {
