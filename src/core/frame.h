@@ -1,6 +1,9 @@
 /*
  * The channel between the supervisor and a guest. Once a guest has been given a Job, what it sends
  * is only its own claim. Needs only libc.
+ *
+ * It is a pipe each way. A socket would belong to the host's network namespace, and would let a
+ * guest send us descriptors, whose closing can block.
  */
 #pragma once
 

@@ -7,8 +7,9 @@
 #include "core/must.h"
 
 enum {
-    /* The last that fits a process's first, small table of descriptors. */
-    CHANNEL_FD = 63,
+    /* The last that fit a process's first, small table of descriptors. */
+    TASKS_FD = 62,
+    FRAMES_FD = 63,
 };
 
 static struct {
@@ -17,11 +18,12 @@ static struct {
     char pending[2048];
 } channel;
 
-void channel_open(int fd)
+void channel_open(int tasks_fd, int frames_fd)
 {
-    must("move the channel", dup3(fd, CHANNEL_FD, O_CLOEXEC));
-    must("close descriptors", close_range(STDERR_FILENO + 1, CHANNEL_FD - 1, 0));
-    must("close descriptors", close_range(CHANNEL_FD + 1, ~0U, 0));
+    must("move the channel", dup3(tasks_fd, TASKS_FD, O_CLOEXEC));
+    must("move the channel", dup3(frames_fd, FRAMES_FD, O_CLOEXEC));
+    must("close descriptors", close_range(STDERR_FILENO + 1, TASKS_FD - 1, 0));
+    must("close descriptors", close_range(FRAMES_FD + 1, ~0U, 0));
     channel.owner = getpid();
 }
 
@@ -33,7 +35,7 @@ bool channel_is_ours(void)
 static void write_out(const void *data, size_t size)
 {
     if (size && channel_is_ours())
-        fd_write_all(CHANNEL_FD, data, size);
+        fd_write_all(FRAMES_FD, data, size);
 }
 
 void channel_flush(void)
@@ -64,12 +66,12 @@ Task channel_receive(void)
     Task task = { 0 };
     size_t total = 0;
 
-    if (!fd_read_all(CHANNEL_FD, &task.header, sizeof task.header))
+    if (!fd_read_all(TASKS_FD, &task.header, sizeof task.header))
         _exit(0);
     for (Part part = 0; part < N_PARTS; part++)
         total += task.header.sizes[part] + 1;
     task.storage = malloc(total + 1);
-    if (!task.storage || !fd_read_all(CHANNEL_FD, task.storage, total))
+    if (!task.storage || !fd_read_all(TASKS_FD, task.storage, total))
         die("cannot read the job\n");
 
     const char *next = task.storage;

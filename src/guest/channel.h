@@ -11,8 +11,9 @@ typedef struct {
     char *storage;
 } Task;
 
-/* Moves `fd` out of the way of a program's own descriptors. */
-void channel_open(int fd);
+/* Moves these out of the way of a program's own descriptors, and closes all but the standard ones.
+ */
+void channel_open(int tasks_fd, int frames_fd);
 /* False in a process that the program has forked, which must not speak for it. */
 bool channel_is_ours(void);
 

@@ -131,7 +131,7 @@ void confine(const Packet *request)
     must("limit processes", limit(RLIMIT_NPROC, terms->processes));
     must("limit file sizes", limit(RLIMIT_FSIZE, terms->max_file_bytes));
     must("limit descriptors", limit(RLIMIT_NOFILE, SETNS_FD));
-    channel_open(request->fds[GUEST_CHANNEL]);
+    channel_open(request->fds[GUEST_TASKS], request->fds[GUEST_FRAMES]);
     if (landlock)
         prove_landlock();
 }

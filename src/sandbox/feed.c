@@ -14,6 +14,7 @@ struct Feed {
     gsize written;
     int source_fd;
     Watch *readable; /* NULL unless it is a relay */
+    gboolean borrows_fd;
 };
 
 static void feed_stop(Feed *feed)
@@ -21,7 +22,8 @@ static void feed_stop(Feed *feed)
     g_clear_pointer(&feed->writable, watch_free);
     g_clear_pointer(&feed->readable, watch_free);
     g_clear_pointer(&feed->data, g_bytes_unref);
-    fd_close(&feed->fd);
+    if (!feed->borrows_fd)
+        fd_close(&feed->fd);
 }
 
 static void on_writable(guint32 events, void *data)
@@ -59,13 +61,24 @@ static void on_readable(guint32 events, void *data)
     }
 }
 
-Feed *feed_new(int fd, GBytes *data)
+static Feed *feed_start(int fd, gboolean borrows_fd, GBytes *data)
 {
     Feed *feed = g_new(Feed, 1);
 
-    *feed = (Feed){ fd, watch_new(fd, 0, on_writable, feed), g_bytes_ref(data) };
+    *feed = (Feed){ fd, watch_new(fd, 0, on_writable, feed), g_bytes_ref(data),
+                    .borrows_fd = borrows_fd };
     on_writable(0, feed);
     return feed;
+}
+
+Feed *feed_new(int fd, GBytes *data)
+{
+    return feed_start(fd, FALSE, data);
+}
+
+Feed *feed_new_borrowing(int fd, GBytes *data)
+{
+    return feed_start(fd, TRUE, data);
 }
 
 Feed *feed_new_relay(int fd, int source_fd)

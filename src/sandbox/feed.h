@@ -10,4 +10,6 @@ typedef struct Feed Feed;
 Feed *feed_new(int fd, GBytes *data);
 /* Passes on what comes from `source_fd`, which is borrowed, as fast as the guest takes it. */
 Feed *feed_new_relay(int fd, int source_fd);
+/* As feed_new(), but `fd` stays open, and the caller's. */
+Feed *feed_new_borrowing(int fd, GBytes *data);
 void feed_free(Feed *feed);

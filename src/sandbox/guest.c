@@ -1,7 +1,6 @@
 #include "sandbox/guest.h"
 
 #include <fcntl.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "core/error.h"
@@ -9,7 +8,7 @@
 
 enum {
     CHUNK_BYTES = 64 * 1024,
-    /* More than a pipe or socket can hold, so a drain ends even while something goes on writing. */
+    /* More than a pipe can hold, so a drain ends even while something goes on writing. */
     DRAIN_CHUNKS = 20,
 };
 
@@ -99,16 +98,12 @@ static gboolean make_pipe(int *ours, int *theirs, gboolean we_write)
 
 static gboolean make_descriptors(Guest *guest, int theirs[GUEST_FIRST_WAY], GError **error)
 {
-    int pair[2];
-
     if (!make_pipe(&guest->stdin_fd, &theirs[GUEST_STDIN], TRUE) ||
         !make_pipe(&guest->streams[STREAM_STDOUT].fd, &theirs[GUEST_STDOUT], FALSE) ||
         !make_pipe(&guest->streams[STREAM_STDERR].fd, &theirs[GUEST_STDERR], FALSE) ||
-        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
+        !make_pipe(&guest->tasks_fd, &theirs[GUEST_TASKS], TRUE) ||
+        !make_pipe(&guest->channel.fd, &theirs[GUEST_FRAMES], FALSE))
         return error_from_errno(error, errno, "cannot connect to a new sandbox");
-    guest->channel.fd = pair[0];
-    theirs[GUEST_CHANNEL] = pair[1];
-    fcntl(guest->channel.fd, F_SETFL, O_NONBLOCK);
     return TRUE;
 }
 
@@ -120,7 +115,7 @@ static void input_listen(GuestInput *input)
 Guest *guest_new(Template *template, Cell *cell, const Limits *limits, const GuestHandler *handler,
                  GError **error)
 {
-    int theirs[GUEST_FIRST_WAY] = { -1, -1, -1, -1 };
+    int theirs[GUEST_FIRST_WAY] = { -1, -1, -1, -1, -1 };
     Guest *guest = g_new(Guest, 1);
 
     *guest = (Guest){
@@ -130,6 +125,7 @@ Guest *guest_new(Template *template, Cell *cell, const Limits *limits, const Gue
         claims_new(limits->max_output_bytes),
         .flood_bytes = limits->max_output_bytes * OUTPUT_STOP_FACTOR,
         .channel = { guest, -1 },
+        .tasks_fd = -1,
         .stdin_fd = -1,
     };
     for (Stream stream = 0; stream < N_STREAMS; stream++)
@@ -165,6 +161,7 @@ void guest_free(Guest *guest)
     cell_unref(guest->cell);
     feed_free(guest->task_feed);
     feed_free(guest->stdin_feed);
+    fd_close(&guest->tasks_fd);
     fd_close(&guest->stdin_fd);
     input_clear(&guest->channel);
     for (Stream stream = 0; stream < N_STREAMS; stream++)
@@ -215,15 +212,9 @@ static GBytes *encode_task(TaskKind kind, const Job *job, gboolean hurry)
 static void write_task(Guest *guest, TaskKind kind, const Job *job, gboolean hurry)
 {
     g_autoptr(GBytes) task = encode_task(kind, job, hurry);
-    gsize size = g_bytes_get_size(task);
-    ssize_t sent = send(guest->channel.fd, g_bytes_get_data(task, NULL), size, MSG_NOSIGNAL);
 
-    g_clear_pointer(&guest->task_feed, feed_free);
-    if (sent != (ssize_t)size) {
-        g_autoptr(GBytes) rest = g_bytes_new_from_bytes(task, MAX(sent, 0), size - MAX(sent, 0));
-
-        guest->task_feed = feed_new(fcntl(guest->channel.fd, F_DUPFD_CLOEXEC, 0), rest);
-    }
+    feed_free(guest->task_feed);
+    guest->task_feed = feed_new_borrowing(guest->tasks_fd, task);
 }
 
 void guest_rehearse(Guest *guest)

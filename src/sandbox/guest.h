@@ -39,7 +39,7 @@ struct Guest {
     guint32 id;
     guint64 flood_bytes;
     GuestInput streams[N_STREAMS], channel;
-    int stdin_fd;
+    int tasks_fd, stdin_fd;
     Feed *task_feed, *stdin_feed;
 };
 
