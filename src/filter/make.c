@@ -8,12 +8,14 @@
  * Any call that the base filter does not list fails with ENOSYS, so that libc falls back to an
  * older one. That covers clone3, whose flags a filter cannot read, and these, which would let a
  * program keep memory out of sight or leave something behind: memfd_create, System V IPC, message
- * queues, keyrings.
+ * queues, keyrings. Nor is there inotify, which shows what other runs open and draws on a quota of
+ * the host's user.
  */
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/seccomp.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <stdlib.h>
@@ -30,9 +32,9 @@
 static const char allowed[] =
     /* Files. */
     "access chdir chmod chown close close_range copy_file_range creat dup dup2 dup3 faccessat "
-    "faccessat2 fadvise64 fallocate fchdir fchmod fchmodat fchown fchownat fcntl fdatasync "
+    "faccessat2 fadvise64 fallocate fchdir fchmod fchmodat fchown fchownat fdatasync "
     "fgetxattr flistxattr flock fstat fstatfs fsync ftruncate futimesat getcwd getdents getdents64 "
-    "getxattr inotify_add_watch inotify_init inotify_init1 inotify_rm_watch lchown lgetxattr link "
+    "getxattr lchown lgetxattr link "
     "linkat listxattr llistxattr lseek lstat mkdir mkdirat mknod mknodat newfstatat open openat "
     "pipe pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readahead readlink "
     "readlinkat readv rename renameat renameat2 rmdir sendfile stat statfs statx symlink symlinkat "
@@ -47,7 +49,7 @@ static const char allowed[] =
     "getrusage getsid gettid getuid pidfd_open rseq sched_get_priority_max sched_get_priority_min "
     "sched_getaffinity sched_getparam sched_getscheduler sched_setaffinity sched_yield "
     "set_robust_list set_tid_address setgid setgroups setpgid setpriority setregid setresgid "
-    "setresuid setreuid setrlimit setsid setuid sysinfo times uname vfork wait4 waitid "
+    "setresuid setreuid setsid setuid sysinfo times uname vfork wait4 waitid "
     /* Signals. */
     "kill pause pidfd_send_signal restart_syscall rt_sigaction rt_sigpending rt_sigprocmask "
     "rt_sigqueueinfo rt_sigreturn rt_sigsuspend rt_sigtimedwait sigaltstack signalfd signalfd4 "
@@ -59,7 +61,7 @@ static const char allowed[] =
     "timer_getoverrun timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime "
     /* Sockets, which reach no further than the cell's own loopback. */
     "accept accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmmsg "
-    "recvmsg sendmmsg sendmsg sendto setsockopt shutdown";
+    "recvmsg sendmmsg sendmsg sendto shutdown";
 
 /* As on a file system without them, which copying tools expect. */
 static const char attribute_setters[] =
@@ -70,7 +72,30 @@ static const int prctls[] = { PR_CAPBSET_DROP,     PR_CAPBSET_READ,     PR_GET_D
                               PR_GET_NAME,         PR_GET_NO_NEW_PRIVS, PR_GET_PDEATHSIG,
                               PR_GET_SECCOMP,      PR_SET_DUMPABLE,     PR_SET_NAME,
                               PR_SET_NO_NEW_PRIVS, PR_SET_PDEATHSIG };
-static const int protocols[] = { 0, IPPROTO_TCP, IPPROTO_UDP };
+/* Not F_SETOWN, nor leases, with which the owner of a library could hold up all who open it. */
+static const int fcntls[] = { F_DUPFD,      F_DUPFD_CLOEXEC, F_GETFD,     F_GETFL,      F_GETLK,
+                              F_GETPIPE_SZ, F_OFD_GETLK,     F_OFD_SETLK, F_OFD_SETLKW, F_SETFD,
+                              F_SETFL,      F_SETLK,         F_SETLKW,    F_SETPIPE_SZ };
+
+/* Other kinds of socket, and some other options, load kernel modules or outlast the socket. */
+static const struct {
+    int type, protocol;
+} transports[] = {
+    { SOCK_STREAM, 0 }, { SOCK_STREAM, IPPROTO_TCP }, { SOCK_DGRAM, 0 }, { SOCK_DGRAM, IPPROTO_UDP }
+};
+static const struct {
+    int level;
+    int names[16]; /* up to a 0 */
+} socket_options[] = {
+    { SOL_SOCKET,
+      { SO_BROADCAST, SO_KEEPALIVE, SO_LINGER, SO_OOBINLINE, SO_PASSCRED, SO_RCVBUF, SO_RCVLOWAT,
+        SO_RCVTIMEO, SO_REUSEADDR, SO_REUSEPORT, SO_SNDBUF, SO_SNDTIMEO } },
+    { IPPROTO_TCP,
+      { TCP_CORK, TCP_KEEPCNT, TCP_KEEPIDLE, TCP_KEEPINTVL, TCP_NODELAY, TCP_QUICKACK,
+        TCP_USER_TIMEOUT } },
+    { IPPROTO_IP, { IP_MULTICAST_TTL, IP_RECVERR, IP_TOS, IP_TTL } },
+    { IPPROTO_IPV6, { IPV6_RECVERR, IPV6_V6ONLY } },
+};
 
 #define NEW_NAMESPACES                                                                            \
     (CLONE_NEWCGROUP | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWUSER | \
@@ -112,29 +137,53 @@ static void add_conditional_calls(void)
 {
     ALLOW_IF(clone, SCMP_A0(SCMP_CMP_MASKED_EQ, NEW_NAMESPACES | CLONE_PARENT, 0));
     ALLOW_IF(setns, ARGUMENT_IS(0, SETNS_FD));
-    /* The limits of other processes are off limits: without root, the init shares our user. */
-    ALLOW_IF(prlimit64, ARGUMENT_IS(0, 0));
     /* A further filter, but not one that hands calls to a listener. */
     ALLOW_IF(seccomp, ARGUMENT_IS(0, SECCOMP_SET_MODE_FILTER), ARGUMENT_IS(1, 0));
     for (size_t i = 0; i < COUNT(prctls); i++)
         ALLOW_IF(prctl, ARGUMENT_IS(0, prctls[i]));
     for (size_t i = 0; i < COUNT(ioctls); i++)
         ALLOW_IF(ioctl, ARGUMENT_IS(1, ioctls[i]));
+    for (size_t i = 0; i < COUNT(fcntls); i++)
+        ALLOW_IF(fcntl, ARGUMENT_IS(1, fcntls[i]));
+}
 
+/*
+ * A process's own limits only: without root, the init shares our user. Setting the size of core
+ * dumps succeeds and does nothing, because at 0 the kernel would start the host's crash handler.
+ */
+static void add_limit_calls(void)
+{
+    for (int resource = 0; resource < RLIM_NLIMITS; resource++) {
+        if (resource != RLIMIT_CORE)
+            ALLOW_IF(prlimit64, ARGUMENT_IS(0, 0), ARGUMENT_IS(1, resource));
+    }
+    ALLOW_IF(prlimit64, ARGUMENT_IS(0, 0), ARGUMENT_IS(1, RLIMIT_CORE), SCMP_A2(SCMP_CMP_EQ, 0));
+    RULE(IGNORE, prlimit64, ARGUMENT_IS(0, 0), ARGUMENT_IS(1, RLIMIT_CORE),
+         SCMP_A2(SCMP_CMP_NE, 0));
+}
+
+static void add_socket_calls(void)
+{
     ALLOW_IF(socket, ARGUMENT_IS(0, AF_UNIX));
     ALLOW_IF(socketpair, ARGUMENT_IS(0, AF_UNIX));
-    for (size_t i = 0; i < COUNT(protocols); i++) {
-        ALLOW_IF(socket, ARGUMENT_IS(0, AF_INET), ARGUMENT_IS(2, protocols[i]));
-        ALLOW_IF(socket, ARGUMENT_IS(0, AF_INET6), ARGUMENT_IS(2, protocols[i]));
+    for (size_t i = 0; i < COUNT(transports); i++) {
+        struct scmp_arg_cmp type = SCMP_A1(SCMP_CMP_MASKED_EQ, 0xff, transports[i].type);
+
+        ALLOW_IF(socket, ARGUMENT_IS(0, AF_INET), type, ARGUMENT_IS(2, transports[i].protocol));
+        ALLOW_IF(socket, ARGUMENT_IS(0, AF_INET6), type, ARGUMENT_IS(2, transports[i].protocol));
+    }
+    for (size_t i = 0; i < COUNT(socket_options); i++) {
+        for (const int *name = socket_options[i].names; *name; name++)
+            ALLOW_IF(setsockopt, ARGUMENT_IS(1, socket_options[i].level), ARGUMENT_IS(2, *name));
     }
 }
 
 /* The host's network, process groups and file names are all in reach here. */
 static void add_own_user_rules(void)
 {
-    add_calls(SCMP_ACT_ERRNO(EPERM), "accept accept4 bind connect listen setns setsid socket "
-                                     "inotify_add_watch inotify_init inotify_init1");
-    add_calls(SCMP_ACT_ERRNO(ENOTSUP), "getxattr lgetxattr listxattr llistxattr");
+    add_calls(SCMP_ACT_ERRNO(EPERM), "accept accept4 bind connect listen setns setsid socket");
+    add_calls(SCMP_ACT_ERRNO(ENOTSUP),
+              "fgetxattr flistxattr getxattr lgetxattr listxattr llistxattr");
     /* A datagram socket could send to any address. */
     for (int type = 0; type <= 0xf; type++) {
         if (type != SOCK_STREAM)
@@ -145,16 +194,12 @@ static void add_own_user_rules(void)
 /* And here the guest's user owns the caller's files and processes. */
 static void add_shared_user_rules(void)
 {
-    static const int commands[] = { F_SETLEASE, F_SETOWN, F_SETOWN_EX };
-
     /* Copying a file sets these, and must not fail for that. */
     add_calls(IGNORE, "chmod chown fchmod fchmodat fchown fchownat lchown");
     RULE(IGNORE, utimensat, SCMP_A2(SCMP_CMP_NE, 0));
     /* But Path.touch() makes a missing file only if this fails. */
     REFUSE_IF(utimensat, SCMP_A2(SCMP_CMP_EQ, 0));
     add_calls(SCMP_ACT_ERRNO(EPERM), "futimesat utime utimes");
-    for (size_t i = 0; i < COUNT(commands); i++)
-        REFUSE_IF(fcntl, ARGUMENT_IS(1, commands[i]));
     REFUSE_IF(sched_setaffinity, SCMP_A0(SCMP_CMP_NE, 0));
     REFUSE_IF(setpriority, SCMP_A0(SCMP_CMP_NE, PRIO_PROCESS));
     REFUSE_IF(setpriority, SCMP_A1(SCMP_CMP_NE, 0));
@@ -172,6 +217,8 @@ int main(int argc, char **argv)
         add_calls(SCMP_ACT_ALLOW, allowed);
         add_calls(SCMP_ACT_ERRNO(ENOTSUP), attribute_setters);
         add_conditional_calls();
+        add_limit_calls();
+        add_socket_calls();
     } else {
         add_own_user_rules();
         if (strcmp(argv[1], "shared-user") == 0)
