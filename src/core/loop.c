@@ -65,6 +65,8 @@ static void loop_init(void)
     if (loop.timers)
         return;
     loop.epoll_fd = must_have(epoll_create1(EPOLL_CLOEXEC));
+    /* Now, because there may be no descriptor left when the first worker is needed. */
+    loop.finished_fd = must_have(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     loop.timers = g_sequence_new(NULL);
     loop.signal_fd = -1;
 }
@@ -193,10 +195,10 @@ static void on_work_finished(guint32 events, void *unused)
 
 void loop_offload(Callback work, Callback done, void *data)
 {
+    loop_init();
     if (!loop.workers) {
         loop.workers = g_thread_pool_new(worker_main, NULL, MAX_WORKERS, FALSE, NULL);
         loop.finished = g_async_queue_new();
-        loop.finished_fd = must_have(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
         loop.finished_watch = watch_new(loop.finished_fd, EPOLLIN, on_work_finished, NULL);
     }
     g_thread_pool_push(loop.workers, task_new(work, done, data), NULL);
