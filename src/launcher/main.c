@@ -55,14 +55,16 @@ static int await_realm(pid_t pid)
     if (pid < 0)
         return EXIT_DIED;
     must("wait for the realm", TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)));
-    return WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE;
+    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
 static int serve_with_landlock(Realm *realm, const char *temporary)
 {
+    auto_fd int parent_fd =
+        must("open the temporary directory", open(temporary, O_PATH | O_CLOEXEC));
+
     realm->landlock = true;
-    realm->scratch = lease_take(
-        must("open the temporary directory", open(temporary, O_PATH | O_CLOEXEC)), tree_remove);
+    realm->scratch = lease_take(parent_fd, tree_remove);
     must("make a temporary directory", realm->scratch.fd);
     must("close the temporary directory", fchmod(realm->scratch.fd, 0711));
     snprintf(realm->scratch_path, sizeof realm->scratch_path, "%.900s/%s", temporary,
@@ -83,7 +85,9 @@ static int serve_with_landlock(Realm *realm, const char *temporary)
 
 static int serve(Realm *realm, const char *temporary)
 {
-    int status = realm->plan.may_use_namespaces ? await_realm(namespaces_start(realm)) : EXIT_DIED;
+    int status = realm->plan.may_use_namespaces && !realm->landlock
+                     ? await_realm(namespaces_start(realm))
+                     : EXIT_DIED;
 
     return status == EXIT_DIED && realm->plan.may_use_landlock
                ? serve_with_landlock(realm, temporary)
@@ -94,6 +98,7 @@ int main(int argc, char **argv)
 {
     Realm realm = { .cgroup.lease.fd = -1 };
     Packet packet;
+    int status;
 
     if (argc < 2 || packet_receive(SOCKET_FD, &packet, 0) < 0)
         return EXIT_DIED;
@@ -114,8 +119,9 @@ int main(int argc, char **argv)
     if (realm.plan.need_cgroup && realm.cgroup.lease.fd < 0)
         die("cannot create a memory cgroup, which --cgroup required demands\n");
 
-    int status = serve(&realm, packet.text);
-
+    /* A realm that is killed is replaced from here: the supervisor may have given up root. */
+    while ((status = serve(&realm, packet.text)) == 128 + SIGKILL)
+        continue;
     cgroup_remove(&realm.cgroup);
     return status;
 }

@@ -73,6 +73,10 @@ const char *host_remedy(const char *failure)
 {
     if (strstr(failure, "other users cannot reach"))
         return "install Python where every user can read it, or do not run cinderbox as root";
+    if (strstr(failure, g_strerror(EMFILE)))
+        return "raise the limit on open files (ulimit -n)";
+    if (strstr(failure, "launcher has died"))
+        return "restart cinderbox";
     if (strstr(failure, "Python") || strstr(failure, "preload") ||
         strstr(failure, "cannot start /"))
         return "name a CPython from 3.10 to 3.14, whose files all users may read, with --python";

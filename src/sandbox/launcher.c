@@ -27,7 +27,8 @@ enum {
 struct Launcher {
     Plan plan;
     Layout *layout;
-    pid_t pid; /* 0 if it is adopted */
+    uid_t user; /* who started it first */
+    pid_t pid;  /* 0 if it is adopted */
     int socket;
     Diagnostics *diagnostics;
     char *failure; /* the last thing that it complained of */
@@ -122,6 +123,7 @@ static Launcher *launcher_plan(const Settings *settings)
                   .need_cgroup = settings->cgroup == CGROUP_REQUIRED,
                   .may_use_namespaces = settings->isolation != ISOLATION_LANDLOCK,
                   .may_use_landlock = settings->isolation != ISOLATION_NAMESPACES },
+        .user = geteuid(),
         .socket = -1,
     };
     return self;
@@ -198,6 +200,9 @@ gboolean launcher_request(Launcher *self, Message *message, const char *text, co
         fd_close(&self->socket);
         loop_offload(reap, NULL, GINT_TO_POINTER(self->pid));
     }
+    /* A new one would run every program as our own user. */
+    if (self->socket < 0 && geteuid() != self->user)
+        return error_set(error, ERROR_FAILED, "%s", self->failure ?: "the launcher has died");
     if (self->socket < 0 && !launcher_start(self, error))
         return FALSE;
     message->id = ++self->last_id;
