@@ -1,8 +1,7 @@
 #include "backend/chain.h"
 
-#include "backend/relay.h"
+#include "backend/forward.h"
 #include "core/error.h"
-#include "core/fd.h"
 #include "core/log.h"
 
 #define LOCAL "local"
@@ -12,106 +11,6 @@ typedef struct {
     GPtrArray *links; /* of Backend, in the order of `settings->backends` */
     Backend *local;   /* checks what goes elsewhere; it may be one of the links */
 } Chain;
-
-typedef struct {
-    Place place;
-    Backend *link; /* where a session lives */
-    Session *session;
-} Berth;
-
-/* A call to another Backend, as a fiber waits for it. */
-typedef struct {
-    Fiber *fiber;
-    Call *call;
-    Description *description;
-    GError **error;
-    gboolean done;
-    gboolean failed;
-} Wait;
-
-static void on_done(const GError *error, void *data)
-{
-    Wait *wait = data;
-
-    if (error)
-        g_propagate_error(wait->error, g_error_copy(error));
-    wait->failed = error != NULL;
-    wait->done = TRUE;
-    fiber_wake(wait->fiber);
-}
-
-static void on_output(Stream stream, const char *bytes, gsize size, void *wait)
-{
-    call_output(((Wait *)wait)->call, stream, bytes, size);
-}
-
-static void on_result(Result *result, void *wait)
-{
-    ((Wait *)wait)->call->result = result;
-    on_done(NULL, wait);
-}
-
-static void on_read(int fd, guint64 size, const GError *error, void *wait)
-{
-    ((Wait *)wait)->call->fd = fd;
-    ((Wait *)wait)->call->size = size;
-    on_done(error, wait);
-}
-
-static void *copy_listed_file(const void *data, void *unused)
-{
-    OutputFile *file = g_memdup2(data, sizeof *file);
-
-    file->path = g_strdup(file->path);
-    return file;
-}
-
-static void on_listed(GPtrArray *files, const GError *error, void *wait)
-{
-    Call *call = ((Wait *)wait)->call;
-
-    if (files && call) {
-        call->files = g_ptr_array_new_with_free_func(output_file_free);
-        g_ptr_array_extend(call->files, files, copy_listed_file, NULL);
-    }
-    on_done(error, wait);
-}
-
-static void on_described(const Description *description, const GError *error, void *wait)
-{
-    if (description)
-        *((Wait *)wait)->description = (Description){ g_strdup(description->python_version),
-                                                      g_strdupv(description->packages) };
-    on_done(error, wait);
-}
-
-/* Only closing the session cancels such a wait, and that makes the inner session answer. */
-static gboolean wait_for_session(Berth *berth, Wait *wait)
-{
-    while (!wait->done) {
-        if (berth->place.closing)
-            session_close(g_steal_pointer(&berth->session));
-        fiber_wait();
-    }
-    return !wait->failed;
-}
-
-/* Runs `job` in `session`, or else on `link`, and leaves the Result in `call`. */
-static gboolean await_run(Backend *link, Session *session, Job *job, Call *call, GError **error)
-{
-    Wait wait = { fiber_self(), call };
-    Observer observer = { call->streams ? on_output : NULL, on_result, &wait };
-
-    g_clear_pointer(&call->result, result_free);
-    if (!fiber_check(error))
-        return FALSE;
-    Run *run = session ? session_run(session, job, &observer) : backend_run(link, job, &observer);
-    while (!wait.done && fiber_check(NULL))
-        fiber_wait();
-    if (!wait.done)
-        run_cancel(run);
-    return wait.done || fiber_check(error);
-}
 
 static GBytes *share(GBytes *bytes)
 {
@@ -135,7 +34,7 @@ static gboolean await_check(const Place *place, Call *call, GError **error)
     check->may_be_prose = job->may_be_prose;
     check->is_cell = job->is_cell || !place->job;
     check->static_only = TRUE;
-    if (!await_run(((Chain *)place->relay)->local, NULL, check, &verdict, error))
+    if (!forward_run(((Chain *)place->relay)->local, NULL, check, &verdict, error))
         return FALSE;
 
     g_clear_pointer(&call->result, result_free);
@@ -182,7 +81,7 @@ static gboolean run_along_links(const Place *place, Call *call, GError **error)
             checked = TRUE;
         }
         log_attempt(place, i);
-        if (!await_run(link, NULL, call->job, call, error))
+        if (!forward_run(link, NULL, call->job, call, error))
             return FALSE;
         if (i + 1 == chain->links->len ||
             (call->result->refusal != REFUSAL_NOT_SENT && call->result->refusal != REFUSAL_BUSY))
@@ -200,41 +99,15 @@ static gboolean run_in_session(Berth *berth, Call *call, GError **error)
             return TRUE;
     }
     berth->place.untouched = FALSE;
-    return await_run(NULL, berth->session, call->job, call, error);
+    return forward_run(NULL, berth->session, call->job, call, error);
 }
 
 static gboolean chain_perform(Place *place, Call *call, GError **error)
 {
-    Berth *berth = (Berth *)place;
-    Wait wait = { fiber_self(), call, .error = error };
-
-    switch (call->kind) {
-    case CALL_RUN:
-        return place->job ? run_along_links(place, call, error)
-                          : run_in_session(berth, call, error);
-    case CALL_WRITE:
-        session_write_file(berth->session, call->path, fd_steal(&call->fd), on_done, &wait);
-        break;
-    case CALL_READ:
-        session_read_file(berth->session, call->path, on_read, &wait);
-        break;
-    case CALL_LIST:
-        session_list_files(berth->session, on_listed, &wait);
-        break;
-    case CALL_DELETE:
-        session_delete_file(berth->session, call->path, on_done, &wait);
-        break;
-    }
-    return wait_for_session(berth, &wait);
-}
-
-/* A session starts in the background. Listing its files shows whether it did. */
-static gboolean prove_session(Berth *berth, GError **error)
-{
-    Wait wait = { fiber_self(), .error = error };
-
-    session_list_files(berth->session, on_listed, &wait);
-    return wait_for_session(berth, &wait);
+    if (call->kind != CALL_RUN)
+        return berth_perform(place, call, error);
+    return place->job ? run_along_links(place, call, error)
+                      : run_in_session((Berth *)place, call, error);
 }
 
 /* A session goes to the first back end on which it starts, and stays there. */
@@ -254,7 +127,7 @@ static gboolean chain_acquire(Place *place, GError **error)
         berth->session = backend_open_session(berth->link, &place->spec, last ? error : &failure);
         if (last)
             return berth->session != NULL;
-        if (berth->session && prove_session(berth, &failure))
+        if (berth->session && berth_prove(berth, &failure))
             break;
         session_close(g_steal_pointer(&berth->session));
         if (!place->closing)
@@ -263,22 +136,12 @@ static gboolean chain_acquire(Place *place, GError **error)
     return TRUE;
 }
 
-static void chain_release(Place *place)
-{
-    session_close(g_steal_pointer(&((Berth *)place)->session));
-}
-
 static gboolean chain_describe(Relay *relay, Description *description, GError **error)
 {
     const GPtrArray *links = ((Chain *)relay)->links;
 
     for (guint i = 0; i < links->len; i++) {
-        Wait wait = { fiber_self(), NULL, description, i + 1 == links->len ? error : NULL };
-
-        backend_describe(links->pdata[i], on_described, &wait);
-        while (!wait.done)
-            fiber_wait();
-        if (!wait.failed)
+        if (forward_describe(links->pdata[i], description, i + 1 == links->len ? error : NULL))
             return TRUE;
     }
     return FALSE;
@@ -330,7 +193,7 @@ Backend *chain_open(const Settings *settings, GError **error)
         .place_size = sizeof(Berth),
         .acquire = chain_acquire,
         .perform = chain_perform,
-        .release = chain_release,
+        .release = berth_release,
         .describe = chain_describe,
         .add_stats = chain_add_stats,
         .free = chain_free,

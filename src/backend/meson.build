@@ -1,6 +1,7 @@
 sources += files(
   'backend.c',
   'chain.c',
+  'forward.c',
   'local.c',
   'local_files.c',
   'local_session.c',
@@ -9,7 +10,7 @@ sources += files(
   'packages/keeper.c',
   'packages/packages.c',
   'packages/set.c',
-  'packages/waitlist.c',
+  'packages/sites.c',
   'events.c',
   'fetch.c',
   'fetch_error.c',

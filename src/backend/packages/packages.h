@@ -1,7 +1,6 @@
 /*
- * The local back end, with `packages` on request. A set that the interpreter lacks is installed, if
- * the operator allows it, and gets a local back end of its own, whose sandboxes see that set and no
- * other. Everything else goes straight to the plain one.
+ * The local back end, with `packages` on request. It refuses what is not a name and a version, and
+ * with --allow-install passes the Jobs that name any to sites.h. The rest pay nothing for it.
  */
 #pragma once
 
