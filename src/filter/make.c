@@ -42,7 +42,7 @@ static const char allowed[] =
     /* Confining oneself further. */
     "landlock_restrict_self "
     /* Memory. */
-    "brk get_mempolicy madvise membarrier mlock mmap mprotect mremap msync munlock munmap "
+    "brk get_mempolicy madvise membarrier mincore mlock mmap mprotect mremap msync munlock munmap "
     /* Processes and threads. */
     "arch_prctl capget capset execve execveat exit exit_group fork futex getcpu getegid geteuid "
     "getgid getgroups getpgid getpgrp getpid getppid getpriority getresgid getresuid getrlimit "

@@ -8,6 +8,7 @@
 
 #include "core/message.h"
 #include "core/must.h"
+#include "guest/maps.h"
 
 static int open_own(const char *name)
 {
@@ -42,27 +43,15 @@ static void audit_descriptors(void)
     closedir(descriptors);
 }
 
-static void audit_mappings(void)
+static void audit_mapping(const Mapping *mapping)
 {
-    FILE *maps = fdopen(open_own("maps"), "r");
-    char line[PATH_MAX + 128];
-
-    while (fgets(line, sizeof line, maps)) {
-        char *rest;
-        unsigned long start = strtoul(line, &rest, 16), end = strtoul(rest + 1, &rest, 16);
-
-        /* After the addresses come a space and four letters, of which the last is for sharing. */
-        if (rest[4] == 's' && mprotect((void *)start, end - start, PROT_READ | PROT_WRITE) == 0)
-            die("cannot use this Python: a module left shared memory mapped: %s", line);
-    }
-    fclose(maps);
+    if (mapping->shared && mprotect(mapping->start, mapping->size, PROT_READ | PROT_WRITE) == 0)
+        die("cannot use this Python: a module left shared memory mapped: %s\n", mapping->name);
 }
 
 void audit_template(void)
 {
     audit_threads();
     audit_descriptors();
-    audit_mappings();
-    close(PROC_SELF_FD);
-    close(MODULE_FD);
+    maps_visit(audit_mapping);
 }

@@ -16,6 +16,7 @@ guest_module = shared_module(
   'confine.c',
   'guest.c',
   'helpers.c',
+  'maps.c',
   'module.c',
   'pages.c',
   'program.c',

@@ -4,6 +4,7 @@
 #include <malloc.h>
 #include <sys/mman.h>
 
+#include "guest/maps.h"
 #include "guest/pages.h"
 
 enum {
@@ -16,6 +17,10 @@ enum {
     /* malloc keeps this many freed chunks of each size aside. */
     CACHED_CHUNKS = 7,
     LARGEST_CACHED_CHUNK = 1032,
+
+    HUGE_BYTES = 2 << 20,
+    LEAST_REPACKED_BYTES = 512 << 10,
+    ADVICE_COLLAPSE = 25, /* MADV_COLLAPSE, of Linux 6.1 */
 };
 
 /* Allocates, for good, until the allocator hands out neighbours. */
@@ -45,46 +50,84 @@ static void plug_heaps(void)
     plug_holes(allocate, 24, 32);
 }
 
-static bool segment_holds(const struct dl_phdr_info *object, const ElfW(Phdr) * segment,
-                          const void *address)
+static uintptr_t round_up(uintptr_t value, uintptr_t step)
 {
-    return (uintptr_t)address - object->dlpi_addr - segment->p_vaddr < segment->p_memsz;
+    return (value + step - 1) / step * step;
 }
 
-static bool is_used_by_every_run(const struct dl_phdr_info *object)
-{
-    const void *landmarks[] = { PyEval_EvalCode, malloc, pages_arrange };
-
-    for (int i = 0; i < object->dlpi_phnum; i++) {
-        for (size_t j = 0; j < sizeof landmarks / sizeof *landmarks; j++) {
-            if (segment_holds(object, &object->dlpi_phdr[i], landmarks[j]))
-                return true;
-        }
-    }
-    return false;
-}
-
-/* A fork inherits the page tables of a file's mapping only if one of its pages is a private copy.
+/*
+ * Puts a copy made of huge pages in the place of some memory, if the kernel has any to give.
+ * Forking and exiting then handle a few large pages in place of a thousand small ones.
  */
-static int keep_code_mapped(struct dl_phdr_info *object, size_t size, void *unused)
+static void repack(char *start, size_t size, int access)
 {
-    for (int i = 0; is_used_by_every_run(object) && i < object->dlpi_phnum; i++) {
-        const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
-        uintptr_t address = object->dlpi_addr + segment->p_vaddr, offset = address % getpagesize();
-        volatile char *start = (char *)(address - offset);
-        int access = PROT_READ | (segment->p_flags & PF_X ? PROT_EXEC : 0);
+    size_t offset = (uintptr_t)start % HUGE_BYTES, span = round_up(offset + size, HUGE_BYTES);
+    char *area =
+        mmap(NULL, span + HUGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
-        if (segment->p_type != PT_LOAD || segment->p_flags & PF_W ||
-            mprotect((void *)start, offset + segment->p_memsz, access | PROT_WRITE) < 0)
-            continue;
-        *start = *start;
-        mprotect((void *)start, offset + segment->p_memsz, access);
+    if (area == MAP_FAILED)
+        return;
+    char *aligned = (char *)round_up((uintptr_t)area, HUGE_BYTES), *copy = aligned + offset;
+
+    for (size_t at = 0; at < span; at += HUGE_BYTES)
+        aligned[at] = 0;
+    if (madvise(aligned, span, ADVICE_COLLAPSE) == 0 &&
+        mprotect(memcpy(copy, start, size), size, access) == 0) {
+        if (access & PROT_EXEC)
+            __builtin___clear_cache(copy, copy + size);
+        mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, start);
     }
+    munmap(area, span + HUGE_BYTES);
+}
+
+/* A fork does not inherit a file's page tables, and would fault its way through the code anew. */
+static int repack_code(struct dl_phdr_info *object, size_t size, void *landmark)
+{
+    uintptr_t start = 0, end = 0, page = getpagesize();
+
+    for (const ElfW(Phdr) *segment = object->dlpi_phdr;
+         segment < object->dlpi_phdr + object->dlpi_phnum; segment++) {
+        uintptr_t address = object->dlpi_addr + segment->p_vaddr;
+
+        if (segment->p_type != PT_LOAD)
+            continue;
+        if (segment->p_flags & PF_W || (end && address / page * page > end))
+            break;
+        start = start ?: address / page * page;
+        end = round_up(address + segment->p_memsz, page);
+    }
+    if ((uintptr_t)landmark >= start && (uintptr_t)landmark < end)
+        repack((char *)start, end - start, PROT_READ | PROT_EXEC);
     return 0;
+}
+
+static bool is_mostly_resident(const Mapping *mapping)
+{
+    size_t page = getpagesize(), pages = mapping->size / page, resident = 0;
+    unsigned char flags[4096];
+
+    for (size_t done = 0, count; done < pages; done += count) {
+        count = pages - done < sizeof flags ? pages - done : sizeof flags;
+        if (mincore(mapping->start + done * page, count * page, flags) < 0)
+            return false;
+        for (size_t i = 0; i < count; i++)
+            resident += flags[i] & 1;
+    }
+    return resident >= pages / 2;
+}
+
+static void repack_data(const Mapping *mapping)
+{
+    if (mapping->writable && !mapping->executable && !mapping->shared &&
+        mapping->size >= LEAST_REPACKED_BYTES && strcmp(mapping->name, "[stack]") != 0 &&
+        is_mostly_resident(mapping))
+        repack(mapping->start, mapping->size, PROT_READ | PROT_WRITE);
 }
 
 void pages_arrange(void)
 {
-    dl_iterate_phdr(keep_code_mapped, NULL);
+    dl_iterate_phdr(repack_code, PyEval_EvalCode);
+    dl_iterate_phdr(repack_code, mincore);
+    maps_visit(repack_data);
     plug_heaps();
 }

@@ -118,10 +118,12 @@ void template_main(void)
     program_prepare_template();
     shutdown_freeze();
     audit_template();
+    if (warm)
+        pages_arrange();
+    close(PROC_SELF_FD);
+    close(MODULE_FD);
     must("report to the supervisor",
          message_send(SOCKET_FD, &(Message){ MESSAGE_READY },
                       PyUnicode_AsUTF8AndSize(imported, NULL), NULL, 0));
-    if (warm)
-        pages_arrange();
     serve_forks(has_preloads);
 }
