@@ -20,7 +20,6 @@ enum {
 
     HUGE_BYTES = 2 << 20,
     LEAST_REPACKED_BYTES = 512 << 10,
-    ADVICE_COLLAPSE = 25, /* MADV_COLLAPSE, of Linux 6.1 */
 };
 
 /* Allocates, for good, until the allocator hands out neighbours. */
@@ -55,6 +54,20 @@ static uintptr_t round_up(uintptr_t value, uintptr_t step)
     return (value + step - 1) / step * step;
 }
 
+static bool fill_with_huge_pages(char *start, size_t size)
+{
+    unsigned char resident = madvise(start, size, MADV_HUGEPAGE) == 0;
+
+    /* A write to the first small page has brought in the last only if both are in a huge one. */
+    for (char *at = start; resident & 1 && at < start + size; at += HUGE_BYTES) {
+        *at = 0;
+        if (mincore(at + HUGE_BYTES - getpagesize(), 1, &resident) < 0)
+            return false;
+    }
+    /* Else the kernel would later merge a fork's pages into private huge ones. */
+    return resident & 1 && madvise(start, size, MADV_NOHUGEPAGE) == 0;
+}
+
 /*
  * Puts a copy made of huge pages in the place of some memory, if the kernel has any to give.
  * Forking and exiting then handle a few large pages in place of a thousand small ones.
@@ -69,9 +82,7 @@ static void repack(char *start, size_t size, int access)
         return;
     char *aligned = (char *)round_up((uintptr_t)area, HUGE_BYTES), *copy = aligned + offset;
 
-    for (size_t at = 0; at < span; at += HUGE_BYTES)
-        aligned[at] = 0;
-    if (madvise(aligned, span, ADVICE_COLLAPSE) == 0 &&
+    if (fill_with_huge_pages(aligned, span) &&
         mprotect(memcpy(copy, start, size), size, access) == 0) {
         if (access & PROT_EXEC)
             __builtin___clear_cache(copy, copy + size);
