@@ -22,8 +22,8 @@ enum {
     LEAST_REPACKED_BYTES = 512 << 10,
 };
 
-/* Allocates, for good, until the allocator hands out neighbours. */
-static void plug_holes(void *(*allocate)(size_t), size_t size, size_t stride)
+/* Allocates, for good, until the allocator hands out neighbours. Returns the last block. */
+static char *plug_holes(void *(*allocate)(size_t), size_t size, size_t stride)
 {
     char *last = NULL;
 
@@ -33,6 +33,16 @@ static void plug_holes(void *(*allocate)(size_t), size_t size, size_t stride)
         stretch = block == last + stride ? stretch + stride : 0;
         last = block;
     }
+    return last;
+}
+
+/* Every allocation also writes to its pool's head, so the next had best be on that same page. */
+static void plug_pools(size_t size)
+{
+    char *last = plug_holes(PyObject_Malloc, size, size);
+
+    for (size_t plugs = 0; plugs < MAX_PLUGS && PyObject_Malloc(size) == last + size; plugs++)
+        last += size;
 }
 
 /* Left alone, a program's objects would fill the holes that imports left, each on another page. */
@@ -41,7 +51,7 @@ static void plug_heaps(void)
     void *(*volatile allocate)(size_t) = malloc;
 
     for (size_t size = BLOCK_STEP; size <= LARGEST_BLOCK; size += BLOCK_STEP)
-        plug_holes(PyObject_Malloc, size, size);
+        plug_pools(size);
     for (size_t size = 24; size <= LARGEST_CACHED_CHUNK; size += BLOCK_STEP) {
         for (int i = 0; i < CACHED_CHUNKS; i++)
             allocate(size);
