@@ -13,6 +13,9 @@ void cell_act_on_files_as(uid_t user)
     must("keep capabilities", prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP));
     setfsgid(user);
     setfsuid(user);
+    /* These two answer with the old id, whether they fail or not. */
+    if ((uid_t)setfsgid(-1) != user || (uid_t)setfsuid(-1) != user)
+        die("cannot make files as the guest's user\n");
 }
 
 bool cell_restore(const Cell *cell)

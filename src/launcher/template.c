@@ -39,7 +39,8 @@ static void arrange_descriptors(const Realm *realm, int socket, int diagnostics)
     int input[2];
 
     must("make a pipe", pipe(input));
-    const int wanted[] = { input[0], diagnostics, diagnostics, socket, self, realm->landlock ? root_open_module() : self };
+    const int wanted[] = { input[0], diagnostics, diagnostics,
+                           socket,   self,        realm->landlock ? root_open_module() : self };
     int moved[COUNT(wanted)];
 
     for (size_t fd = 0; fd < COUNT(wanted); fd++)
@@ -78,15 +79,17 @@ static void confine_with_landlock(const Realm *realm, const Place *place)
     landlock_allow_reading(rules_fd, PROC_SELF_FD);
     landlock_allow_writing(rules_fd, scratch_fd);
     must("apply Landlock", syscall(SYS_landlock_restrict_self, rules_fd, 0));
-    must("load the seccomp filter", realm->first_id ? filter_load(own_user_filter, own_user_filter_end)
-                                                    : filter_load(shared_user_filter, shared_user_filter_end));
+    must("load the seccomp filter", realm->first_id
+                                        ? filter_load(own_user_filter, own_user_filter_end)
+                                        : filter_load(shared_user_filter, shared_user_filter_end));
 }
 
 void template_exec(const Realm *realm, const Place *place, const Packet *request)
 {
     bool warm = request->message.template.warm;
     const char *module = realm->landlock ? "/proc/self/fd/5" : GUEST_MODULE_PATH;
-    const char *argv[] = { realm->python, "-c", bootstrap, module, warm ? "warm" : "cold", request->text, NULL };
+    const char *argv[] = { realm->python,          "-c",          bootstrap, module,
+                           warm ? "warm" : "cold", request->text, NULL };
     sigset_t none;
 
     _Static_assert(MODULE_FD == 5, "its path names it");
@@ -106,6 +109,9 @@ void template_exec(const Realm *realm, const Place *place, const Packet *request
     else
         root_mount_scratch(TEMPLATE_SCRATCH_BYTES);
     must("load the seccomp filter", filter_load(base_filter, base_filter_end));
+    /* We do not take the kernel's word for it: this call does nothing, and is not on the list. */
+    if (syscall(SYS_personality, 0xffffffff) >= 0 || errno != ENOSYS)
+        die("cannot load the seccomp filter: it has no effect\n");
     execv(realm->python, (char **)argv);
     die("cannot start %s: %s\n", realm->python, strerror(errno));
 }
