@@ -33,14 +33,17 @@ static void create_directories(Cell *cell, const char *path, uid_t user)
         const char *name = strrchr(scratch_dirs[i].path, '/') + 1;
 
         must("make the scratch space", mkdirat(top, name, scratch_dirs[i].mode));
-        cell->scratch_fds[i] = must("open the scratch space", openat(top, name, O_RDONLY | O_CLOEXEC));
+        cell->scratch_fds[i] =
+            must("open the scratch space", openat(top, name, O_RDONLY | O_CLOEXEC));
     }
-    /* The cell's user alone can come in. */
-    must("close the scratch space", chmod(path, 0700));
+    /* The cell's user alone can come in. As the owner, it could lock out the cell's next run. */
+    must("close the scratch space", chmod(path, user ? 0710 : 0700));
+    for (size_t i = 0; i < N_SCRATCH_DIRS; i++)
+        must("open up the scratch space", fchmod(cell->scratch_fds[i], scratch_dirs[i].mode));
     for (size_t i = 0; user && i < N_SCRATCH_DIRS; i++)
         must("hand over the scratch space", fchown(cell->scratch_fds[i], user, user));
     if (user)
-        must("hand over the scratch space", chown(path, user, user));
+        must("hand over the scratch space", chown(path, -1, user));
 }
 
 static void build(Cell *cell, const Realm *realm, const Place *place, Packet *ready)

@@ -22,6 +22,7 @@ static struct {
     int sockets_fd, traffic_fd;
     Traces fresh;
     uint64_t free_inodes;
+    bool has_links;      /* which a run can replace without changing that count */
     ino_t pid_namespace; /* 0 if the cell has a /proc of its own */
 } own;
 
@@ -99,8 +100,10 @@ static ino_t pid_namespace(const Cell *cell, const char *pid)
 static void open_views(Cell *cell, const Realm *realm)
 {
     for (size_t i = 0; i < N_SCRATCH_DIRS; i++)
-        cell->scratch_fds[i] = must("open the scratch space", open(scratch_dirs[i].path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-    cell->proc_fd = realm->has_proc ? must("open /proc", open("/proc", O_PATH | O_CLOEXEC)) : open_own(realm, ".");
+        cell->scratch_fds[i] = must("open the scratch space",
+                                    open(scratch_dirs[i].path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    cell->proc_fd = realm->has_proc ? must("open /proc", open("/proc", O_PATH | O_CLOEXEC))
+                                    : open_own(realm, ".");
     own.pid_namespace = realm->has_proc ? 0 : pid_namespace(cell, "self");
     own.sockets_fd = open_own(realm, "self/net/sockstat");
     own.traffic_fd = open_own(realm, "self/net/dev");
@@ -119,7 +122,7 @@ static void build(Cell *cell, const Realm *realm, const Place *place, Packet *re
     ready->fds[GUEST_NET_NS] = open_own(realm, "self/ns/net");
     ready->message.cell.user = GUEST_ID;
     cell_act_on_files_as(user);
-    root_mount_scratch(cell->plan.disk_bytes);
+    own.has_links = root_mount_scratch(cell->plan.disk_bytes);
     if (realm->has_proc)
         root_mount_proc();
     open_views(cell, realm);
@@ -127,7 +130,8 @@ static void build(Cell *cell, const Realm *realm, const Place *place, Packet *re
 
 static bool owns_process(const Cell *cell, const char *pid)
 {
-    return own.pid_namespace ? pid_namespace(cell, pid) == own.pid_namespace : strcmp(pid, "1") != 0;
+    return own.pid_namespace ? pid_namespace(cell, pid) == own.pid_namespace
+                             : strcmp(pid, "1") != 0;
 }
 
 static bool kill_all(const Cell *cell)
@@ -164,7 +168,7 @@ static bool has_traces(const Cell *cell)
 {
     Traces now = read_traces();
 
-    return memcmp(&now, &own.fresh, sizeof now) != 0;
+    return own.has_links || memcmp(&now, &own.fresh, sizeof now) != 0;
 }
 
 const CellKind namespace_cells = {

@@ -147,25 +147,31 @@ bool root_enter(char **layout, int socket, int host_proc_fd)
     return has_proc;
 }
 
-/* An interpreter may live under /tmp. It must still show through the new one, read-only. */
-static void carry_over(DIR *covered, const char *directory)
+/* An interpreter may live under /tmp. It must still show through the new one, read-only. Returns
+ * whether that took a link. */
+static bool carry_over(DIR *covered, const char *directory)
 {
+    bool linked = false;
+
     for (struct dirent *entry; (entry = directory_next(covered));) {
         char target[PATH_MAX], link[PATH_MAX] = "";
 
         snprintf(target, sizeof target, "%s/%s", directory, entry->d_name);
         if (readlinkat(dirfd(covered), entry->d_name, link, sizeof link - 1) >= 0) {
             must_at("link", target, symlink(link, target));
+            linked = true;
             continue;
         }
         must_at("make", target, mkdir(target, 0755));
         must_at("find", target, fchdir(dirfd(covered)));
         must_at("mount", target, mount(entry->d_name, target, NULL, MS_BIND | MS_REC, NULL));
     }
+    return linked;
 }
 
-void root_mount_scratch(int64_t max_bytes)
+bool root_mount_scratch(int64_t max_bytes)
 {
+    bool has_links = false;
     DIR *covered[N_SCRATCH_DIRS];
     char options[64];
 
@@ -183,12 +189,13 @@ void root_mount_scratch(int64_t max_bytes)
         snprintf(directory, sizeof directory, "/tmp/%zu", i);
         must_at("make", scratch->path, mkdir(directory, 0));
         must_at("make", scratch->path, chmod(directory, scratch->mode));
-        carry_over(covered[i], directory);
+        has_links |= carry_over(covered[i], directory);
         directory_close(&covered[i]);
         must_at("mount", scratch->path,
                 mount(directory, scratch->path, NULL, MS_BIND | MS_REC, NULL));
     }
     must("enter the work directory", chdir(WORK_DIR));
+    return has_links;
 }
 
 void root_mount_proc(void)
@@ -200,6 +207,7 @@ int root_open_module(void)
 {
     int fd = must("load the guest module", memfd_create("cinderbox-guest", 0));
 
-    must("load the guest module", fd_write_all(fd, guest_module, EMBEDDED_SIZE(guest_module)) ? 0 : -1);
+    must("load the guest module",
+         fd_write_all(fd, guest_module, EMBEDDED_SIZE(guest_module)) ? 0 : -1);
     return fd;
 }

@@ -34,8 +34,11 @@ void root_send_sources(char **layout, int realm_root_fd, int socket);
 /* Inside: builds the root and moves into it. Returns whether it has a /proc. */
 bool root_enter(char **layout, int socket, int host_proc_fd);
 
-/* In a copy of the realm's mount namespace: makes the scratch directories new and writable. */
-void root_mount_scratch(int64_t max_bytes);
+/*
+ * In a copy of the realm's mount namespace: makes the scratch directories new and writable. Returns
+ * whether they hold links on the way to the interpreter.
+ */
+bool root_mount_scratch(int64_t max_bytes);
 void root_mount_proc(void);
 
 /* Our module for templates, as a file in memory. */
