@@ -58,6 +58,25 @@ static int await_realm(pid_t pid)
     return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
 }
 
+/* A realm that was killed has left its processes to us. A child's number cannot pass to another. */
+static void kill_orphans(const Realm *realm)
+{
+    do {
+        auto_directory DIR *proc = directory_open(realm->host_proc_fd, ".");
+
+        for (struct dirent *entry; (entry = directory_next(proc));) {
+            pid_t pid = strtol(entry->d_name, NULL, 10);
+
+            if (pid > 0 &&
+                waitid(P_PID, pid, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT) == 0) {
+                pid_t group = getpgid(pid);
+
+                kill(group > 1 && group != getpgrp() ? -group : pid, SIGKILL);
+            }
+        }
+    } while (wait(NULL) > 0);
+}
+
 static int serve_with_landlock(Realm *realm, const char *temporary)
 {
     auto_fd int parent_fd =
@@ -70,6 +89,7 @@ static int serve_with_landlock(Realm *realm, const char *temporary)
     snprintf(realm->scratch_path, sizeof realm->scratch_path, "%.900s/%s", temporary,
              realm->scratch.name);
 
+    must("adopt orphans", prctl(PR_SET_CHILD_SUBREAPER, 1));
     pid_t pid = must("fork", fork());
     if (pid == 0) {
         landlock_require(realm);
@@ -79,6 +99,8 @@ static int serve_with_landlock(Realm *realm, const char *temporary)
     }
     int status = await_realm(pid);
 
+    if (status != 0)
+        kill_orphans(realm);
     lease_end(&realm->scratch);
     return status;
 }

@@ -73,6 +73,8 @@ static void confine_with_landlock(const Realm *realm, const Place *place)
     char directory[PATH_MAX];
 
     snprintf(directory, sizeof directory, "%s/%s", realm->scratch_path, place->directory);
+    /* Its rules would not cover the cells of the realm that comes next. */
+    must("watch the launcher", prctl(PR_SET_PDEATHSIG, SIGKILL));
     must("enter the scratch space", chdir(directory));
     setenv("HOME", directory, 1);
     setenv("TMPDIR", directory, 1);
