@@ -114,9 +114,10 @@ typedef struct {
 typedef struct {
     uint32_t kills[N_LIMITS];
     bool disk_full;
-    bool has_files; /* after a sweep: the work directory may hold more than the program */
-    bool settled;   /* after a sweep: every process is gone */
-    bool pristine;  /* after a sweep: nothing of the run is left, so the cell may serve another */
+    bool host_disk_full; /* though the cell is within its limit */
+    bool has_files;      /* after a sweep: the work directory may hold more than the program */
+    bool settled;        /* after a sweep: every process is gone */
+    bool pristine; /* after a sweep: nothing of the run is left, so the cell may serve another */
     int64_t peak_bytes;
     int64_t orphan_cpu_us;
     int64_t delay_us; /* spent waiting for a core */

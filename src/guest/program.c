@@ -140,8 +140,11 @@ void program_run(const Task *task)
 {
     PyObject *codes[N_PARTS] = { NULL };
     int status = 1;
+    bool written = write_source(task, PART_CODE);
 
-    if (!write_source(task, PART_CODE))
+    if (!written && errno != ENOSPC && errno != EFBIG)
+        die("cannot write %s: %s\n", program_path(), strerror(errno));
+    if (!written)
         report_refusal(REFUSED_JOB, "The code does not fit on the disk beside the files (--disk).");
     else if (compile_parts(task, codes) && checks_pass(task))
         status = task->header.static_only ? 0 : run_parts(task, codes);

@@ -14,6 +14,7 @@ struct CgroupFiles {
     const char *swap_limit;
     bool swap_includes_memory;
     const char *events;
+    const char *peak;
 };
 
 static const struct CgroupFiles version_1 = {
@@ -24,6 +25,7 @@ static const struct CgroupFiles version_1 = {
     "memory.memsw.limit_in_bytes",
     true,
     "memory.oom_control",
+    "memory.max_usage_in_bytes",
 };
 
 static int open_own_cgroup(const struct CgroupFiles *files)
@@ -108,4 +110,12 @@ int64_t cgroup_kills(const Cgroup *cell)
     if (cell->lease.fd < 0 || file_read(cell->lease.fd, cell->files->events, text, sizeof text) < 0)
         return 0;
     return labelled_number(text, "\noom_kill ");
+}
+
+bool cgroup_has_reached(const Cgroup *cell, int64_t max_bytes)
+{
+    char text[32];
+
+    return file_read(cell->lease.fd, cell->files->peak, text, sizeof text) < 0 ||
+           labelled_number(text, "") > max_bytes - max_bytes / 8;
 }

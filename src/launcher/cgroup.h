@@ -4,13 +4,14 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
 #include "launcher/lease.h"
 
 typedef struct {
-    Lease lease; /* of a cell's, only `fd` is used */
+    Lease lease;                     /* of a cell's, only `fd` is used */
     const struct CgroupFiles *files; /* their names differ between the two versions */
 } Cgroup;
 
@@ -23,3 +24,5 @@ Cgroup cgroup_create_cell(const Cgroup *realm, unsigned place, int64_t max_bytes
 void cgroup_remove_cell(const Cgroup *realm, unsigned place);
 /* How many processes the kernel has killed for lack of memory. */
 int64_t cgroup_kills(const Cgroup *cell);
+/* False if it has never come near its limit, so that it was the host which lacked the memory. */
+bool cgroup_has_reached(const Cgroup *cell, int64_t max_bytes);

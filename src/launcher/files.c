@@ -144,7 +144,7 @@ static bool incoming_fits(const Cell *cell, int64_t *file_bytes)
     if (*file_bytes <= cell->plan.disk_bytes)
         return true;
     unlinkat(cell->scratch_fds[0], INCOMING, 0);
-    errno = ENOSPC;
+    errno = EFBIG;
     return false;
 }
 

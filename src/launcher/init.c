@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
+#include <sys/statfs.h>
 #include <sys/wait.h>
 
 #include "core/beneath.h"
@@ -17,6 +18,8 @@ enum {
     MIN_POLL_US = 1000,
     MAX_POLL_US = 200000,
     NOTABLE_GROWTH_BYTES = 1 << 20,
+    /* File systems refuse writes a little before their last block. */
+    FULL_DISK_BYTES = 256 << 10,
 };
 
 typedef struct {
@@ -65,9 +68,14 @@ static void enforce(Init *init, KillingLimit limit, bool passed)
 /* The kernel kills one process. The limit is on the whole cell, so the rest must follow. */
 static void check_cgroup(Init *init)
 {
-    int64_t kills = cgroup_kills(&init->cell->cgroup);
+    const Cell *cell = init->cell;
+    int64_t kills = cgroup_kills(&cell->cgroup);
 
-    enforce(init, LIMIT_MEMORY, kills > init->cgroup_kills);
+    if (kills > init->cgroup_kills)
+        enforce(init,
+                cgroup_has_reached(&cell->cgroup, cell->plan.memory_bytes) ? LIMIT_MEMORY
+                                                                           : LIMIT_HOST_MEMORY,
+                true);
     init->cgroup_kills = kills;
 }
 
@@ -110,6 +118,15 @@ static void poll_limits(Init *init)
         2 * now_us() - started_us + (wait_us < MIN_POLL_US ? MIN_POLL_US : wait_us);
 }
 
+static bool host_disk_is_full(const Cell *cell)
+{
+    struct statfs disk;
+
+    return cell->polls_disk && fstatfs(cell->scratch_fds[0], &disk) == 0 &&
+           (disk.f_bavail * disk.f_bsize < FULL_DISK_BYTES || (disk.f_files && !disk.f_ffree)) &&
+           !cell->kind->disk_is_full(cell);
+}
+
 static CellStatus answer_query(Init *init, const CellQuery *query)
 {
     const Cell *cell = init->cell;
@@ -122,6 +139,7 @@ static CellStatus answer_query(Init *init, const CellQuery *query)
     check_cgroup(init);
     CellStatus status = init->status;
 
+    status.host_disk_full = host_disk_is_full(cell);
     if (query->sweep)
         unlinkat(cell->scratch_fds[0], MAIN_FILE, 0);
     status.settled = settled;

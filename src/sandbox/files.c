@@ -46,6 +46,14 @@ static gboolean copy_file(int to, int from)
     return copied == 0;
 }
 
+/* With Landlock the disk is the host's, and a file past the cell's own limit fails with EFBIG. */
+static gboolean fail_to_write(const Cell *cell, const char *path, int errnum, GError **error)
+{
+    if (errnum == ENOSPC && cell_has(&cell->terms, GUEST_LANDLOCK))
+        return error_set(error, ERROR_FAILED, "cannot write '%s': the host's disk is full", path);
+    return error_from_errno(error, errnum, "cannot write '%s'", path);
+}
+
 /* From `data` if that is given, else from `source_fd`. */
 static gboolean put(Cell *cell, const char *path, GBytes *data, int source_fd, GError **error)
 {
@@ -58,10 +66,10 @@ static gboolean put(Cell *cell, const char *path, GBytes *data, int source_fd, G
         int why = errno;
 
         ask(cell, MESSAGE_COMMIT, NULL, NULL);
-        return error_from_errno(error, why, "cannot write '%s'", path);
+        return fail_to_write(cell, path, why, error);
     }
     if (ask(cell, MESSAGE_COMMIT, path, &stamp) < 0)
-        return error_from_errno(error, errno, "cannot write '%s'", path);
+        return fail_to_write(cell, path, errno, error);
     remember(cell, path, &stamp);
     return TRUE;
 }
@@ -180,12 +188,23 @@ static GBytes *read_content(Cell *cell, const Listed *listed)
     auto_fd int fd = ask(cell, MESSAGE_OPEN, listed->path, NULL);
     g_autofree char *content = fd < 0 ? NULL : g_try_malloc(size);
 
-    if (!content || !fd_read_all(fd, content, size))
+    if (!content)
+        return NULL;
+    errno = ENOENT; /* if it has shrunk */
+    if (!fd_read_all(fd, content, size))
         return NULL;
     return g_bytes_new_take(g_steal_pointer(&content), size);
 }
 
-static void collect_one(Cell *cell, const Listed *listed, Allowance *allowance, Result *result)
+/* Whether the program may have caused it: by a file's mode, or by changing files as we read. */
+static gboolean is_programs_doing(int errnum)
+{
+    return errnum == EACCES || errnum == ENOENT || errnum == EISDIR || errnum == ENOTDIR ||
+           errnum == ELOOP || errnum == ENXIO;
+}
+
+static gboolean collect_one(Cell *cell, const Listed *listed, Allowance *allowance, Result *result,
+                            GError **error)
 {
     const char *reason = reason_to_skip(listed);
     guint64 size = listed->entry.stamp.size;
@@ -195,12 +214,15 @@ static void collect_one(Cell *cell, const Listed *listed, Allowance *allowance, 
         size <= MIN(allowance->file_bytes, allowance->total_bytes)) {
         allowance->total_bytes -= size;
         data = read_content(cell, listed);
+        if (!data && !is_programs_doing(errno))
+            return error_from_errno(error, errno, "cannot read '%s'", listed->path);
         reason = data ? NULL : "it cannot be read";
     }
     if (reason)
         result_add_skipped(result, listed->path, reason);
     else
         g_ptr_array_add(result->files, listed_to_file(listed, data));
+    return TRUE;
 }
 
 Allowance files_allowance(const Job *job, gboolean in_session, const Limits *limits)
@@ -227,8 +249,9 @@ gboolean files_collect(Cell *cell, Allowance allowance, Result *result, GError *
         if (listed->entry.kind == ENTRY_DIRECTORY)
             continue;
         remember(cell, listed->path, &listed->entry.stamp);
-        if (!stamp || memcmp(stamp, &listed->entry.stamp, sizeof *stamp) != 0)
-            collect_one(cell, listed, &allowance, result);
+        if ((!stamp || memcmp(stamp, &listed->entry.stamp, sizeof *stamp) != 0) &&
+            !collect_one(cell, listed, &allowance, result, error))
+            return FALSE;
     }
     return TRUE;
 }

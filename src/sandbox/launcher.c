@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -84,7 +85,13 @@ static gboolean launcher_execute(Launcher *self, int stderr_fd, GError **error)
     auto_fd int image = memfd_create("cinderbox-launcher", MFD_CLOEXEC);
     auto_fd int ours = -1;
     auto_fd int theirs = -1;
+    struct rlimit files;
 
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur <= SETNS_FD)
+        return error_set(
+            error, ERROR_FAILED,
+            "cannot make sandboxes with fewer than %d open files allowed; raise ulimit -n",
+            SETNS_FD + 1);
     if (image < 0 || !fd_write_all(image, launcher_image, EMBEDDED_SIZE(launcher_image)))
         return error_from_errno(error, errno, "cannot load the launcher");
     if (!packet_sockets(&ours, &theirs, error))

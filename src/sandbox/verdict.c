@@ -66,13 +66,15 @@ static const char *limit_behind(const Result *result, const Observations *seen, 
 {
     const char *message = result->exception ? result->exception->message ?: "" : "";
 
-    if (seen->killed_for == LIMIT_DISK || seen->cell.disk_full || strstr(message, "[Errno 28]") || strstr(message, "[Errno 27]")) {
+    if (seen->killed_for == LIMIT_DISK || seen->cell.disk_full || strstr(message, "[Errno 28]") ||
+        strstr(message, "[Errno 27]")) {
         g_autofree char *size = text_size(seen->limits->disk_bytes);
 
         *advice = g_strdup_printf("Files are limited to %s in all.", size);
         return "disk";
     }
-    if (seen->killed_for == LIMIT_PROCESSES || strstr(message, "[Errno 11]") || strstr(message, "can't start new thread")) {
+    if (seen->killed_for == LIMIT_PROCESSES || strstr(message, "[Errno 11]") ||
+        strstr(message, "can't start new thread")) {
         *advice =
             g_strdup_printf("Processes and threads are limited to %" G_GINT64_FORMAT " in all.",
                             seen->limits->processes);
@@ -136,6 +138,8 @@ static void judge(Result *result, Guest *guest, const Observations *seen)
         result_fail(result, STATUS_UNAVAILABLE, "The sandbox failed: %s.", seen->fault);
     } else if (judge_limits(result, guest, seen)) {
         return;
+    } else if (result->exit_status && seen->cell.host_disk_full) {
+        result_fail(result, STATUS_UNAVAILABLE, "The sandbox failed: the host's disk is full.");
     } else if (claims->refusal && !claims->started) {
         refuse(result, claims);
     } else if (never_started && signo == SIGSEGV) {
