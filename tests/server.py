@@ -53,10 +53,11 @@ class Server:
 
 
 @contextlib.contextmanager
-def serve(*options, token=TOKEN, env=None, status=0, **client_options):
+def serve(*options, token=TOKEN, env=None, status=0, popen=None, **client_options):
     """A server on a free loopback port, which must exit with `status` at the end of the block.
 
-    With `token=None` it makes up its own, unless the options have --no-auth.
+    With `token=None` it makes up its own, unless the options have --no-auth. `popen` has
+    more arguments for subprocess.Popen.
     """
     command = [BINARY, "serve", "--listen", "127.0.0.1:0", "--exit-with-stdin", *map(str, options)]
     with (
@@ -69,6 +70,7 @@ def serve(*options, token=TOKEN, env=None, status=0, **client_options):
             env=environment(CINDERBOX_TOKEN=token or "", **(env or {})),
             text=True,
             start_new_session=True,
+            **(popen or {}),
         ) as process,
     ):
         url = process.stdout.readline().strip().removeprefix("listening on ")

@@ -1,0 +1,1 @@
+from hosts import box, host, stage, venv  # noqa: F401
