@@ -9,4 +9,5 @@ print(sales.groupby("region")[["units", "revenue"]].sum())
 
 monthly = sales.pivot(index="date", columns="region", values="revenue")
 monthly.plot(title="Revenue by region", xlabel="", marker="o", figsize=(7, 3.5))
+plt.tight_layout()
 plt.savefig("revenue.png")

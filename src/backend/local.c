@@ -220,7 +220,6 @@ typedef struct {
 
 static void on_described(Result *result, void *data)
 {
-    g_autoptr(Result) owned = result;
     g_autofree Inquiry *inquiry = data;
     g_autoptr(GError) error = NULL;
     g_auto(GStrv) lines = g_strsplit(g_strchomp(result->output[STREAM_STDOUT].text->str), "\n", -1);
@@ -231,6 +230,7 @@ static void on_described(Result *result, void *data)
         error_set(&error, ERROR_FAILED, "%s", result->error ?: "Python did not say what it has");
         inquiry->callback(NULL, error, inquiry->data);
     }
+    result_free(result);
 }
 
 static void local_describe(Backend *backend, DescribeFunc callback, void *data)

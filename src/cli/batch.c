@@ -91,7 +91,6 @@ static void advance(void *data)
 
 static void on_done(Result *result, void *data)
 {
-    g_autoptr(Result) owned = result;
     g_autoptr(json_t) object = result_to_json(result);
     Slot *slot = data;
     Batch *self = slot->batch;
@@ -104,6 +103,7 @@ static void on_done(Result *result, void *data)
     slot->bytes = slot->answer->len;
     self->submitted--;
     tally_add(self->tally, result);
+    result_free(result);
     advance(self);
 }
 

@@ -123,7 +123,7 @@ static void send_advice(PyObject *exception)
 {
     if (!PyErr_GivenExceptionMatches(exception, PyExc_ImportError))
         return;
-    auto_object advised = quietly(helper_call("packages", "advise", "(O)", exception));
+    Py_DecRef(quietly(helper_call("packages", "advise", "(O)", exception)));
 }
 
 void report_exception(PyObject *exception, const char *filename)

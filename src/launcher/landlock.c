@@ -31,19 +31,22 @@ static void require_readable(const Realm *realm)
         struct stat info;
 
         if (strcmp(item[0], "bind") == 0 && stat(item[1], &info) < 0)
-            die("cannot use this Python without namespaces: other users cannot reach %s\n", item[1]);
+            die("cannot use this Python without namespaces: other users cannot reach %s\n",
+                item[1]);
     }
     setfsuid(0);
 }
 
 void landlock_require(const Realm *realm)
 {
-    long abi = must("use Landlock", syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION));
+    long abi = must("use Landlock",
+                    syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION));
 
     if (abi < ABI_TRUNCATE)
         die("cannot use Landlock: before Linux 6.2 it lets a program truncate the host's files\n");
     if (abi < ABI_SCOPES && !realm->first_id)
-        die("cannot use Landlock without root: before Linux 6.12 it lets a program signal this user's processes\n");
+        die("cannot use Landlock without root: before Linux 6.12 it lets a program signal this "
+            "user's processes\n");
     if (realm->first_id)
         require_readable(realm);
 }
@@ -52,7 +55,8 @@ static void allow(int rules_fd, int fd, uint64_t access)
 {
     struct landlock_path_beneath_attr rule = { access, fd };
 
-    must("add a Landlock rule", syscall(SYS_landlock_add_rule, rules_fd, LANDLOCK_RULE_PATH_BENEATH, &rule, 0));
+    must("add a Landlock rule",
+         syscall(SYS_landlock_add_rule, rules_fd, LANDLOCK_RULE_PATH_BENEATH, &rule, 0));
 }
 
 void landlock_allow_reading(int rules_fd, int fd)
@@ -68,13 +72,15 @@ void landlock_allow_reading(int rules_fd, int fd)
 
 void landlock_allow_writing(int rules_fd, int dir_fd)
 {
-    allow(rules_fd, dir_fd, ACCESS_ALL & ~(LANDLOCK_ACCESS_FS_MAKE_CHAR | LANDLOCK_ACCESS_FS_MAKE_BLOCK));
+    allow(rules_fd, dir_fd,
+          ACCESS_ALL & ~(LANDLOCK_ACCESS_FS_MAKE_CHAR | LANDLOCK_ACCESS_FS_MAKE_BLOCK));
 }
 
 int landlock_rules(const Realm *realm, bool scoped)
 {
     Handled handled = { ACCESS_ALL, 0, scoped ? SCOPE_SIGNAL : 0 };
-    int rules_fd = must("make Landlock rules", syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0));
+    int rules_fd = must("make Landlock rules",
+                        syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0));
 
     for (char **item = realm->layout; *item; item += 3) {
         if (strcmp(item[0], "bind") != 0)

@@ -33,11 +33,13 @@ static void remove_stale(const Lease *lease)
     auto_directory DIR *parent = directory_open(lease->parent_fd, ".");
 
     for (struct dirent *entry; (entry = directory_next(parent));) {
-        auto_fd int lock = is_lease_name(entry->d_name) ? open_and_lock(lease->parent_fd, entry->d_name) : -1;
+        auto_fd int lock =
+            is_lease_name(entry->d_name) ? open_and_lock(lease->parent_fd, entry->d_name) : -1;
         struct stat info;
 
         /* Root's cgroups keep its group, though it hands them to another user. */
-        if (lock >= 0 && fstat(lock, &info) == 0 && (info.st_uid == geteuid() || (geteuid() == 0 && info.st_gid == 0)))
+        if (lock >= 0 && fstat(lock, &info) == 0 &&
+            (info.st_uid == geteuid() || (geteuid() == 0 && info.st_gid == 0)))
             lease->remove(lease->parent_fd, entry->d_name);
     }
 }

@@ -24,8 +24,8 @@ static Place *place_of(pid_t pid)
 }
 
 /*
- * Its leader exits at once, with no signal, and is not reaped. So the group can be joined when it is
- * empty, and killed without the fear that its number has passed to another.
+ * Its leader exits at once, with no signal, and is not reaped. So the group can be joined when it
+ * is empty, and killed without the fear that its number has passed to another.
  */
 static pid_t create_group(void)
 {

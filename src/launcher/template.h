@@ -4,4 +4,5 @@
 #include "launcher/realm.h"
 
 /* In a new process, for a MESSAGE_NEW_TEMPLATE. */
-__attribute__((noreturn)) void template_exec(const Realm *realm, const Place *place, const Packet *request);
+__attribute__((noreturn)) void template_exec(const Realm *realm, const Place *place,
+                                             const Packet *request);

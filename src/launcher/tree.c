@@ -69,8 +69,10 @@ static bool measure(int parent_fd, const char *name, int depth, int *entries, in
             return false;
         if (fstatat(dirfd(directory), entry->d_name, &info, AT_SYMLINK_NOFOLLOW) < 0)
             continue;
-        *bytes += info.st_blocks * 512 / (S_ISREG(info.st_mode) && info.st_nlink ? info.st_nlink : 1);
-        if (S_ISDIR(info.st_mode) && !measure(dirfd(directory), entry->d_name, depth + 1, entries, bytes))
+        *bytes +=
+            info.st_blocks * 512 / (S_ISREG(info.st_mode) && info.st_nlink ? info.st_nlink : 1);
+        if (S_ISDIR(info.st_mode) &&
+            !measure(dirfd(directory), entry->d_name, depth + 1, entries, bytes))
             return false;
     }
     return true;

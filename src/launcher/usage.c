@@ -80,10 +80,13 @@ static Usage sum_processes(const Cell *cell, int64_t file_bytes, bool exactly)
 
     for (const char *pid; (pid = next_process(cell, proc));)
         add_process(cell, pid, exactly, &memory);
-    /* Files in a tmpfs are memory. Shared memory is mostly such files, which must not count twice. */
-    int64_t shared_bytes = memory.shared_kib * 1024, tmpfs_bytes = cell->polls_disk ? 0 : file_bytes;
+    /* Files in a tmpfs are memory. Shared memory is mostly such files, which must not count twice.
+     */
+    int64_t shared_bytes = memory.shared_kib * 1024,
+            tmpfs_bytes = cell->polls_disk ? 0 : file_bytes;
 
-    return (Usage){ memory.private_kib * 1024 + (shared_bytes > tmpfs_bytes ? shared_bytes : tmpfs_bytes),
+    return (Usage){ memory.private_kib * 1024 +
+                        (shared_bytes > tmpfs_bytes ? shared_bytes : tmpfs_bytes),
                     file_bytes, memory.threads };
 }
 
@@ -92,7 +95,8 @@ Usage usage_measure(const Cell *cell)
     int64_t file_bytes = cell->kind->file_bytes(cell);
     Usage at_most = sum_processes(cell, file_bytes, false);
 
-    return at_most.memory_bytes > cell->plan.memory_bytes ? sum_processes(cell, file_bytes, true) : at_most;
+    return at_most.memory_bytes > cell->plan.memory_bytes ? sum_processes(cell, file_bytes, true)
+                                                          : at_most;
 }
 
 /* The last of the numbers that a process has in the namespaces that enclose it. */

@@ -19,7 +19,7 @@ struct Cell {
     CellTerms terms;
     int ways[MESSAGE_MAX_FDS - GUEST_FIRST_WAY]; /* into it, for a guest */
     gsize way_count;
-    char *directory; /* with Landlock, on the host */
+    char *directory;         /* with Landlock, on the host */
     guint32 kills[N_LIMITS]; /* that have been blamed on a run already */
 
     /* For files.c, whose worker threads hold `lock`. */

@@ -237,7 +237,8 @@ static void begin(void *data)
 {
     Execution *self = data;
     const Settings *settings = pool_settings(self->pool);
-    gboolean hurry = !self->in_session && settings->workload == WORKLOAD_SERVICE && pool_load(self->pool) == 1;
+    gboolean hurry =
+        !self->in_session && settings->workload == WORKLOAD_SERVICE && pool_load(self->pool) == 1;
 
     if (self->error || self->seen.stop || self->seen.fault || self->guest->has_ended) {
         self->result = self->error ? refuse_inputs(self->error)

@@ -8,6 +8,9 @@
 #include "core/fd.h"
 #include "core/path.h"
 
+#define LOCK_FOR_SCOPE(cell) \
+    G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&(cell)->lock)
+
 typedef struct {
     Entry entry;
     char path[];
@@ -57,7 +60,7 @@ static gboolean fail_to_write(const Cell *cell, const char *path, int errnum, GE
 /* From `data` if that is given, else from `source_fd`. */
 static gboolean put(Cell *cell, const char *path, GBytes *data, int source_fd, GError **error)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cell->lock);
+    LOCK_FOR_SCOPE(cell);
     auto_fd int fd = ask(cell, MESSAGE_CREATE, NULL, NULL);
     Stamp stamp;
 
@@ -92,7 +95,7 @@ gboolean files_write(Cell *cell, const char *path, int fd, GError **error)
 
 int files_open(Cell *cell, const char *path, GError **error)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cell->lock);
+    LOCK_FOR_SCOPE(cell);
     int fd = ask(cell, MESSAGE_OPEN, path, NULL);
 
     if (fd < 0)
@@ -102,7 +105,7 @@ int files_open(Cell *cell, const char *path, GError **error)
 
 gboolean files_delete(Cell *cell, const char *path, GError **error)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cell->lock);
+    LOCK_FOR_SCOPE(cell);
 
     return ask(cell, MESSAGE_DELETE, path, NULL) >= 0 ||
            error_from_errno(error, errno, "cannot delete '%s'", path);
@@ -152,7 +155,7 @@ static OutputFile *listed_to_file(const Listed *listed, GBytes *data)
 
 GPtrArray *files_list(Cell *cell, GError **error)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cell->lock);
+    LOCK_FOR_SCOPE(cell);
     g_autoptr(GPtrArray) listing = read_listing(cell, error);
     GPtrArray *files = listing ? g_ptr_array_new_with_free_func(output_file_free) : NULL;
 
@@ -234,7 +237,7 @@ Allowance files_allowance(const Job *job, gboolean in_session, const Limits *lim
 
 gboolean files_collect(Cell *cell, Allowance allowance, Result *result, GError **error)
 {
-    g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&cell->lock);
+    LOCK_FOR_SCOPE(cell);
     g_autoptr(GPtrArray) listing = read_listing(cell, error);
 
     if (!listing)

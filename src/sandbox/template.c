@@ -170,7 +170,8 @@ guint32 template_fork(Template *self, const Cell *cell, const int fds[GUEST_FIRS
     memcpy(all, fds, GUEST_FIRST_WAY * sizeof(int));
     memcpy(all + GUEST_FIRST_WAY, cell->ways, sizeof cell->ways);
     /* A template that has died will be noticed by its hang-up, and the child lost with it. */
-    if (message_send(self->socket, &request, cell->directory, all, GUEST_FIRST_WAY + cell->way_count) < 0 &&
+    if (message_send(self->socket, &request, cell->directory, all,
+                     GUEST_FIRST_WAY + cell->way_count) < 0 &&
         errno != EPIPE && errno != ECONNRESET)
         return error_from_errno(error, errno, "cannot reach the Python template");
     g_hash_table_insert(self->children, GUINT_TO_POINTER(request.id),
