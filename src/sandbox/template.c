@@ -64,8 +64,11 @@ void template_kill(Template *self, const char *why)
 static void on_hang_up(Template *self)
 {
     g_autofree char *outer = self->modules ? NULL : launcher_explain(self->launcher, NULL);
-    g_autofree char *why =
-        diagnostics_take(self->diagnostics, outer ?: "the Python template has died");
+    g_autofree char *said = diagnostics_take(self->diagnostics, NULL);
+    /* Our own steps fail with "cannot ...". Anything else is the interpreter speaking. */
+    gboolean is_foreign = said && !self->modules && !g_str_has_prefix(said, "cannot ");
+    g_autofree char *why = g_strconcat(is_foreign ? "Python did not start: " : "",
+                                       said ?: outer ?: "the Python template has died", NULL);
 
     template_kill(self, why);
 }
