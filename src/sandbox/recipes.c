@@ -169,22 +169,39 @@ static void add_written_modules(GPtrArray *names, GBytes *source)
 }
 
 /* A library reads these as it is imported, so a copy that was imported earlier will not do. */
-static void add_configured_modules(GPtrArray *names, GStrv environment)
-{
-    static const char *const readers[][2] = {
-        { "MPL", "matplotlib" },   { "MATPLOTLIB", "matplotlib" },
-        { "NPY_", "numpy" },       { "NUMPY_", "numpy" },
-        { "OMP_", "numpy" },       { "OPENBLAS_", "numpy" },
-        { "PANDAS_", "pandas" },   { "SCIPY_", "scipy" },
-        { "SKLEARN_", "sklearn" }, { "SYMPY_", "sympy" },
-    };
+static const struct {
+    const char *prefix, *module;
+} variables[] = {
+    { "MPL", "matplotlib" },   { "MATPLOTLIB", "matplotlib" },
+    { "NPY_", "numpy" },       { "NUMPY_", "numpy" },
+    { "OMP_", "numpy" },       { "OPENBLAS_", "numpy" },
+    { "PANDAS_", "pandas" },   { "SCIPY_", "scipy" },
+    { "SKLEARN_", "sklearn" }, { "SYMPY_", "sympy" },
+};
 
-    for (; environment && *environment; environment++) {
-        for (gsize i = 0; i < G_N_ELEMENTS(readers); i++) {
-            if (g_str_has_prefix(*environment, readers[i][0]))
-                g_ptr_array_add(names, g_strdup(readers[i][1]));
-        }
+static void add_configured_modules(GPtrArray *names, const char *start, const char *end)
+{
+    for (gsize i = 0; i < G_N_ELEMENTS(variables); i++) {
+        if (find(start, end, variables[i].prefix))
+            g_ptr_array_add(names, g_strdup(variables[i].module));
     }
+}
+
+/* The modules whose import a program prepares for. */
+static void add_awaited_modules(GPtrArray *names, GBytes *source)
+{
+    gsize size = 0;
+    const char *start = source ? g_bytes_get_data(source, &size) : NULL;
+
+    if (!size)
+        return;
+    const char *end = start + size, *seeded = find(start, end, "\nrandom.seed(");
+
+    if (find(start, end, "environ"))
+        add_configured_modules(names, start, end);
+    /* Importing it draws from `random`, and so changes what follows a seed. */
+    if (seeded && (find(seeded, end, "from sklearn") || find(seeded, end, "import sklearn")))
+        g_ptr_array_add(names, g_strdup("sklearn"));
 }
 
 GStrv job_own_modules(const Job *job)
@@ -200,7 +217,10 @@ GStrv job_own_modules(const Job *job)
                  g_str_has_suffix(path, ".so"))
             g_ptr_array_add(names, g_strndup(path, strcspn(path, "./")));
     }
-    add_configured_modules(names, job->environment);
+    for (char **entry = job->environment; entry && *entry; entry++)
+        add_configured_modules(names, *entry, strchrnul(*entry, '='));
+    add_awaited_modules(names, job->setup);
+    add_awaited_modules(names, job->code);
     add_written_modules(names, job->setup);
     add_written_modules(names, job->code);
     g_ptr_array_add(names, NULL);

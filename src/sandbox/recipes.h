@@ -20,6 +20,6 @@ guint recipe_for_modules(GStrv modules, GStrv preload);
 
 /*
  * The top-level modules that must not be preloaded for a Job: those that its files, given or
- * written, might provide, and those that its environment configures.
+ * written, might provide, and those whose import depends on what it has set.
  */
 GStrv job_own_modules(const Job *job);
