@@ -164,7 +164,7 @@ def _add_font_fallback() -> None:
         wants_type1 = options.get("fontext") == "afm"
         return fonts if wants_type1 else [*fonts, *(f for f in _fallback_fonts() if f not in fonts)]
 
-    font_manager.FontManager._find_fonts_by_props = find  # type: ignore[attr-defined]
+    font_manager.FontManager._find_fonts_by_props = find  # type: ignore[method-assign]
 
 
 def prepare_template() -> None:
@@ -180,6 +180,6 @@ FigureManagerBase.destroy = _destroy  # type: ignore[method-assign]
 FigureManagerBase.show = _show  # type: ignore[method-assign]
 # A back end waits in one or the other, by its age.
 FigureManagerBase.start_main_loop = staticmethod(_wait_for_windows)  # type: ignore[method-assign]
-backend_bases._Backend.mainloop = staticmethod(_wait_for_windows)  # type: ignore[assignment]
+backend_bases._Backend.mainloop = staticmethod(_wait_for_windows)
 _api.warn_external = _warn_external
 _add_font_fallback()

@@ -1,4 +1,4 @@
-"""Public benchmarks. TEST_FULL_CORPUS=1 takes all of DS-1000, for which plain Python needs minutes."""
+"""Public benchmarks. TEST_FULL_CORPUS=1 takes all of DS-1000, which takes plain Python minutes."""
 
 import os
 import random
