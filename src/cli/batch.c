@@ -37,6 +37,7 @@ typedef struct {
     Run *run;
     gsize bytes;
     GString *answer;
+    Status status; /* of the answer */
 } Slot;
 
 static void slot_free(void *data)
@@ -52,7 +53,11 @@ static void slot_free(void *data)
 
 static void stop(Batch *self, int status)
 {
-    g_queue_clear_full(&self->slots, slot_free);
+    /* The summary counts the lines that were written, so that it says where to resume. */
+    for (Slot *slot; (slot = g_queue_pop_head(&self->slots)); slot_free(slot)) {
+        if (slot->answer)
+            tally_remove(self->tally, slot->status);
+    }
     line_reader_set_paused(self->reader, TRUE);
     self->status = status;
     self->over = TRUE;
@@ -96,6 +101,7 @@ static void on_done(Result *result, void *data)
     Batch *self = slot->batch;
 
     slot->run = NULL;
+    slot->status = result->status;
     slot->answer = g_string_sized_new(511);
     json_append(slot->answer, object);
     g_string_append_c(slot->answer, '\n');

@@ -69,6 +69,12 @@ void tally_add(Tally *tally, const Result *result)
         tally->first_fault = g_strdup(result->error);
 }
 
+void tally_remove(Tally *tally, Status status)
+{
+    tally->total--;
+    tally->counts[status]--;
+}
+
 gboolean tally_close(Tally *tally)
 {
     g_autofree char *text = describe(tally);

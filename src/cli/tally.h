@@ -7,5 +7,6 @@ typedef struct Tally Tally;
 
 Tally *tally_new(void);
 void tally_add(Tally *tally, const Result *result);
+void tally_remove(Tally *tally, Status status);
 /* Prints the summary and frees it. Returns FALSE if Jobs were to run and not one could. */
 gboolean tally_close(Tally *tally);
