@@ -102,6 +102,14 @@ gboolean cli_attach(Job *job, GStrv paths, const Limits *limits, GError **error)
     return TRUE;
 }
 
+gboolean cli_check_folder(const char *folder, GError **error)
+{
+    if (folder && (g_mkdir_with_parents(folder, 0777) < 0 || access(folder, W_OK) < 0))
+        return error_set(error, ERROR_INVALID, "cannot save in '%s': %s", folder,
+                         g_strerror(errno));
+    return TRUE;
+}
+
 static void tell_list(const char *before, const GPtrArray *names, const char *after)
 {
     g_autoptr(GString) list = g_string_new(NULL);

@@ -111,15 +111,6 @@ static Job *make_job(const RunOptions *options, const char *path, const Limits *
     return g_steal_pointer(&job);
 }
 
-/* Found out now, so that the program's work is not lost to it afterwards. */
-static gboolean check_folder(const char *folder, GError **error)
-{
-    if (folder && (g_mkdir_with_parents(folder, 0777) < 0 || access(folder, W_OK) < 0))
-        return error_set(error, ERROR_INVALID, "cannot save in '%s': %s", folder,
-                         g_strerror(errno));
-    return TRUE;
-}
-
 /* Where Python's own traceback or exit status has said it all, we add nothing. */
 static gboolean needs_explaining(const Result *result)
 {
@@ -167,7 +158,7 @@ static int run_main(const Settings *settings, const void *own, char **operands)
     g_autoptr(GError) error = NULL;
     g_autoptr(Job) job = make_job(options, operands[0], &settings->limits, &error);
     g_autoptr(Backend) gate =
-        job && check_folder(options->out, &error) ? gate_open(settings, &error) : NULL;
+        job && cli_check_folder(options->out, &error) ? gate_open(settings, &error) : NULL;
     static Running self;
 
     if (!gate)

@@ -234,6 +234,18 @@ gboolean json_read_seconds(const json_t *object, const char *field, gint64 *ms, 
     return TRUE;
 }
 
+gboolean json_read_count(const json_t *object, const char *field, gint64 *value, GError **error)
+{
+    json_t *found = field_get(object, field);
+    double number = json_number_value(found);
+
+    if (found && (number < 1 || number > G_MAXINT || number != (gint64)number))
+        return wrong_type(field, "a positive whole number", error);
+    if (found)
+        *value = number;
+    return TRUE;
+}
+
 gboolean json_read_number(const json_t *object, const char *field, double *value, GError **error)
 {
     json_t *found = field_get(object, field);

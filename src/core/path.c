@@ -44,6 +44,15 @@ char *path_normalize(const char *name, GError **error)
     return g_string_free(g_steal_pointer(&path), FALSE);
 }
 
+char *path_numbered(const char *path, const char *part, int number)
+{
+    const char *extension = part + 1 + strcspn(part + 1, "./");
+
+    if (number == 1)
+        return g_strdup(path);
+    return g_strdup_printf("%.*s-%d%s", (int)(extension - path), path, number, extension);
+}
+
 const char *path_mime_type(const char *path)
 {
     static const struct {

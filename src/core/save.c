@@ -20,15 +20,6 @@ typedef struct {
 } Saving;
 
 /* The number goes before the extension of `part`, which points into `path`. */
-static char *numbered(const char *path, const char *part, int number)
-{
-    const char *extension = part + 1 + strcspn(part + 1, "./");
-
-    if (number == 1)
-        return g_strdup(path);
-    return g_strdup_printf("%.*s-%d%s", (int)(extension - path), path, number, extension);
-}
-
 static gboolean holds_already(int folder_fd, const char *path, GBytes *data)
 {
     auto_fd int fd = path_open_beneath(folder_fd, path, O_RDONLY);
@@ -58,7 +49,7 @@ static void save(Saving *saving, const char *name, GBytes *data)
     const char *slash = path ? strrchr(path, '/') : NULL, *part = slash ? slash + 1 : path;
 
     for (int number = 1; path; number++) {
-        g_autofree char *candidate = numbered(path, part, number);
+        g_autofree char *candidate = path_numbered(path, part, number);
         gboolean overwrite =
             saving->overwrite && number == 1 && !g_hash_table_contains(saving->written, candidate);
 
