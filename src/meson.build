@@ -26,6 +26,7 @@ subdir('launcher')
 subdir('sandbox')
 subdir('backend')
 subdir('gate')
+subdir('agent')
 subdir('api')
 
 supervisor = declare_dependency(

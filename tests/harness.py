@@ -16,7 +16,8 @@ DATA = Path(path) if (path := os.environ.get("CINDERBOX_TEST_DATA")) else None
 
 
 def environment(**extra):
-    return {**os.environ, "CINDERBOX_PYTHON": PYTHON, **extra}
+    no_model = {"OPENAI_BASE_URL": "", "OPENAI_API_KEY": ""}  # never the developer's own
+    return {**os.environ, **no_model, "CINDERBOX_PYTHON": PYTHON, **extra}
 
 
 def cinderbox(*args, stdin=b"", env=None, timeout=120, **popen):

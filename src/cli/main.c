@@ -13,10 +13,11 @@ extern const Command doctor_command;
 extern const Command check_command;
 extern const Command serve_command;
 extern const Command mcp_command;
+extern const Command ask_command;
 
 static const Command *const commands[] = {
-    &run_command, &batch_command,  &check_command, &serve_command,
-    &mcp_command, &doctor_command, NULL,
+    &run_command, &batch_command, &check_command,  &serve_command,
+    &mcp_command, &ask_command,   &doctor_command, NULL,
 };
 
 static int unknown_command(const char *name)

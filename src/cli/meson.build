@@ -1,4 +1,5 @@
 cli_sources = files(
+  'ask.c',
   'batch.c',
   'check.c',
   'command.c',

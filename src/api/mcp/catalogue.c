@@ -1,4 +1,5 @@
 /* What a model is told about the tools. */
+#include "agent/briefing.h"
 #include "api/mcp/call.h"
 #include "core/path.h"
 
@@ -6,39 +7,6 @@ enum {
     /* Some clients cut a description at 2 KiB. */
     MAX_DESCRIPTION_BYTES = 1950,
 };
-
-/* Where not every package fits, these are named first. */
-static const char *const notable_packages[] = {
-    "pandas",      "numpy",       "matplotlib", "scipy",          "scikit-learn", "seaborn",
-    "sympy",       "statsmodels", "polars",     "pyarrow",        "duckdb",       "openpyxl",
-    "pillow",      "plotly",      "networkx",   "beautifulsoup4", "lxml",         "python-docx",
-    "python-pptx", "pypdf",       "reportlab",  "torch",          NULL,
-};
-
-static void append_packages(GString *text, GStrv packages)
-{
-    const char *separator = "\n\nInstalled beside the standard library: ";
-    guint left_out = 0;
-
-    for (int pass = 0; pass < 2; pass++) {
-        for (char **package = packages; *package; package++) {
-            g_autofree char *name = g_ascii_strdown(*package, strcspn(*package, " "));
-            gboolean notable = g_strv_contains(notable_packages, name);
-
-            if (notable != (pass == 0))
-                continue;
-            if (!notable && text->len + strlen(name) > MAX_DESCRIPTION_BYTES) {
-                left_out++;
-                continue;
-            }
-            g_string_append_printf(text, "%s%s", separator, notable ? *package : name);
-            separator = ", ";
-        }
-    }
-    if (left_out)
-        g_string_append_printf(text, " and %u more", left_out);
-    g_string_append(text, *packages ? "." : "\n\nOnly the standard library is installed.");
-}
 
 static void append_files(GString *text, const McpHost *host)
 {
@@ -80,7 +48,7 @@ static json_t *describe_run_python(const Conversation *conversation, const Descr
                            "files. Expect no network, and do not try to install packages.",
                            limits->timeout_ms / 1e3, memory, disk);
     if (description && description->packages)
-        append_packages(text, description->packages);
+        briefing_append_packages(text, description->packages, MAX_DESCRIPTION_BYTES);
     return json_text(text->str, text->len);
 }
 
