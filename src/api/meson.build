@@ -20,6 +20,7 @@ sources += files(
 
 # The dialects.
 sources += files(
+  'ask.c',
   'dialects.c',
   'health.c',
   'mcp/catalogue.c',
@@ -28,6 +29,16 @@ sources += files(
   'mcp/transport.c',
   'native.c',
   'native_run.c',
+  'openai/citations.c',
+  'openai/container.c',
+  'openai/containers.c',
+  'openai/dialect.c',
+  'openai/draft.c',
+  'openai/files.c',
+  'openai/input.c',
+  'openai/memory.c',
+  'openai/params.c',
+  'openai/responses.c',
   'operator.c',
 )
 

@@ -1,6 +1,7 @@
 /* What the dialects of one server share. */
 #pragma once
 
+#include "agent/model.h"
 #include "gate/registry.h"
 
 /* The options of `cinderbox serve`: see the table in cli/serve.c. */
@@ -18,6 +19,8 @@ typedef struct {
     gboolean exit_with_stdin;
     gint64 max_sessions;
     gint64 idle_ms;
+    ModelOptions model;
+    gint64 max_turns;
 } ServeOptions;
 
 typedef struct {
@@ -25,4 +28,5 @@ typedef struct {
     const ServeOptions *options;
     Backend *backend; /* the gate */
     Registry *sessions;
+    const Model *model; /* NULL unless the operator named a model server */
 } Service;

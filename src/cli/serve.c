@@ -7,6 +7,7 @@
 #include "api/metrics.h"
 #include "api/server.h"
 #include "cli/command.h"
+#include "cli/model_options.h"
 #include "core/error.h"
 #include "core/log.h"
 #include "gate/gate.h"
@@ -41,6 +42,9 @@ static const Option serve_options[] = {
       "how long requests in progress may go on after SIGTERM" },
     { "exit-with-stdin", OPTION_FLAG, FIELD(exit_with_stdin), NULL, NULL,
       "exit at once when stdin closes, as it does when the parent dies" },
+    MODEL_OPTIONS(FIELD(model)),
+    { "max-turns", OPTION_COUNT, FIELD(max_turns), "N", "16",
+      "replies of the model in one response, the last of which cannot run code" },
     { NULL },
 };
 
@@ -155,7 +159,9 @@ static int serve_main(const Settings *settings, const void *data, char **operand
     g_autofree char *given_token = token_from_environment();
     g_autofree char *new_token =
         given_token || options->no_auth ? NULL : text_random("", TOKEN_DIGITS);
-    g_autoptr(Listener) owned_listener = listener_new(options->listen, &error);
+    g_autoptr(Model) model = NULL;
+    g_autoptr(Listener) owned_listener =
+        model_open(&options->model, &model, &error) ? listener_new(options->listen, &error) : NULL;
     const Listener *listener = owned_listener;
     Backend *gate = listener ? gate_open(settings, &error) : NULL;
 
@@ -165,7 +171,7 @@ static int serve_main(const Settings *settings, const void *data, char **operand
     g_autoptr(Backend) backend = metrics_wrap(gate);
     g_autoptr(Registry) sessions =
         registry_new(backend, MIN(options->max_sessions, G_MAXINT), options->idle_ms);
-    const Service service = { settings, options, backend, sessions };
+    const Service service = { settings, options, backend, sessions, model };
     const char *token = options->no_auth ? NULL : given_token ?: new_token;
     g_autoptr(Server) server =
         server_new(&service, g_steal_pointer(&owned_listener), token, &error);
