@@ -106,6 +106,7 @@ class PrivateServer(Address):
             bufsize=0,
             start_new_session=True,
         )
+        self._stop: weakref.finalize[..., PrivateServer]
         self._stop = weakref.finalize(self, _stop, self._process, self.url)
         assert self._process.stdout
         self._stdout = self._process.stdout
@@ -144,6 +145,7 @@ class PrivateServer(Address):
     def after_fork(self) -> None:
         self._lock = threading.Lock()
         self._stop.detach()
+        self._stop = weakref.finalize(self, self._stdout.close)
         self._process.returncode = 0  # it is not this process's to wait for
         assert self._process.stdin
         self._process.stdin.close()

@@ -1,0 +1,58 @@
+"""The examples, run as their docstrings say."""
+
+import json
+import subprocess
+import sys
+
+from harness import ROOT, read_corpus
+
+EXAMPLES = ROOT / "examples"
+
+
+def example(name, *arguments):
+    command = [sys.executable, EXAMPLES / name, *arguments]
+    return subprocess.check_output(command, text=True, timeout=120)
+
+
+def test_the_analyst_computes_and_draws(model, tmp_path):
+    load = "import pandas as pd; sales = pd.read_csv('sales.csv'); list(sales)"
+    draw = "units = sales.groupby('region').units.sum(); units.plot.bar(); print(units.sum())"
+    model.script += [("run_python", {"code": load}), ("run_python", {"code": draw}), "There."]
+    data = EXAMPLES / "sales.csv"
+    printed = example("analyst.py", "openai:scripted", data, "Units?", "--out", tmp_path)
+
+    total = sum(int(line.split(",")[2]) for line in data.read_text().splitlines()[1:])
+    assert model.requests[-1]["messages"][-1]["content"].startswith(f"{total}\n")
+    assert printed == f"There.\nSaved {tmp_path}/chart-1.png\n"
+    assert (tmp_path / "chart-1.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_harness_scores_each_kind_of_sample(tmp_path):
+    problem = {
+        "prompt": 'import math\ndef root(x):\n    """The square root."""\n',
+        "entry_point": "root",
+        "test": "def check(candidate):\n    assert candidate(9) == 3",
+    }
+    samples = [
+        ("a", "completion", "    return math.sqrt(x)"),
+        ("a", "reply", "Sure:\n```python\ndef root(x):\n    return math.isqrt(x)\n```"),
+        ("b", "completion", "    return x ** 0.5"),
+        ("b", "completion", "    return x"),
+        ("b", "completion", "    return x\nraise SystemExit(0)"),
+        ("b", "reply", "I cannot."),
+    ]
+    files = {
+        tmp_path / "problems.jsonl": [{"task_id": name, **problem} for name in "ab"],
+        tmp_path / "samples.jsonl": [{"task_id": name, key: text} for name, key, text in samples],
+    }
+    for path, rows in files.items():
+        path.write_text("\ufeff" + "".join(json.dumps(row) + "\r\n\r\n" for row in rows))
+    assert (
+        example("evaluate.py", *files) == "pass@1: 62.5% of 2 problems\n2 error, 3 ok, 1 rejected\n"
+    )
+
+
+def test_the_harness_passes_humanevals_own_solutions(corpora):
+    path = corpora / "humaneval/HumanEval.jsonl.gz"
+    count = len(read_corpus(path))
+    assert example("evaluate.py", path) == f"pass@1: 100.0% of {count} problems\n{count} ok\n"
