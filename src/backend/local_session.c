@@ -230,7 +230,7 @@ static void on_interpreter(Guest *guest, const char *failure, void *data)
     }
     if (!self->cell) {
         self->cell = cell_ref(guest->cell);
-        cell_watch_memory(self->cell);
+        cell_watch_memory(self->cell, 0);
     }
     self->interpreter = guest;
     self->is_fresh = TRUE;

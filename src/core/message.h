@@ -24,7 +24,7 @@ typedef enum {
     MESSAGE_EXITED, /* id, exit */
 
     /* On a cell's control socket. */
-    MESSAGE_WATCH,  /* start polling its memory */
+    MESSAGE_WATCH,  /* start polling its memory; more_tasks */
     MESSAGE_SIGNAL, /* signal */
     MESSAGE_STATUS, /* query; answered with status */
 
@@ -172,6 +172,7 @@ typedef struct {
             int32_t signo;
             bool group;
         } signal;
+        int32_t more_tasks; /* 1 as one starts and -1 as it ends: a cell with none is at rest */
         CellQuery query;
         CellStatus status;
         Stamp stamp;

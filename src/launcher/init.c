@@ -17,6 +17,9 @@ enum {
     FILL_BYTES_PER_US = 8000,
     MIN_POLL_US = 1000,
     MAX_POLL_US = 200000,
+    /* For a session at rest. It can be longer where the kernel holds the memory and disk limits. */
+    MAX_RESTING_POLL_US = 250000,
+    MAX_RESTING_BACKED_POLL_US = 1000000,
     NOTABLE_GROWTH_BYTES = 1 << 20,
     /* File systems refuse writes a little before their last block. */
     FULL_DISK_BYTES = 256 << 10,
@@ -26,6 +29,8 @@ typedef struct {
     const Cell *cell;
     int signal_fd;
     int64_t next_poll_us; /* 0 while nothing runs */
+    int64_t wait_us;
+    int tasks; /* runs, cells and commands that are under way */
     int64_t cgroup_kills;
     Usage used;
     CellStatus status;
@@ -84,6 +89,21 @@ static int64_t least(int64_t a, int64_t b)
     return a < b ? a : b;
 }
 
+static int64_t busy_wait_us(const Cell *cell, int64_t room)
+{
+    int64_t wait_us = least(room / FILL_BYTES_PER_US, MAX_POLL_US / (cell->polls_disk ? 4 : 1));
+
+    return wait_us < MIN_POLL_US ? MIN_POLL_US : wait_us;
+}
+
+/* Hundreds of sessions may be open. At the pace of a busy one, their polls would fill the cores. */
+static int64_t resting_wait_us(const Init *init)
+{
+    bool backed = init->cell->cgroup.lease.fd >= 0 && !init->cell->polls_disk;
+
+    return least(4 * init->wait_us, backed ? MAX_RESTING_BACKED_POLL_US : MAX_RESTING_POLL_US);
+}
+
 static void poll_limits(Init *init)
 {
     const Cell *cell = init->cell;
@@ -107,15 +127,14 @@ static void poll_limits(Init *init)
     /* Slow growth adds up until it is notable. */
     if (!growing)
         used.memory_bytes = least(used.memory_bytes, init->used.memory_bytes);
+    bool resting = !init->tasks && !growing && used.file_bytes <= init->used.file_bytes;
+
     init->used = used;
-
-    int64_t most_us = cell->polls_disk ? MAX_POLL_US / 4 : MAX_POLL_US;
-    int64_t wait_us =
-        room < 0 ? most_us : least(least(room, host_room) / FILL_BYTES_PER_US, most_us);
-
+    init->wait_us = resting && init->wait_us
+                        ? resting_wait_us(init)
+                        : busy_wait_us(cell, room < 0 ? INT64_MAX : least(room, host_room));
     /* However much there is to measure, at least half of the time is left for other work. */
-    init->next_poll_us =
-        2 * now_us() - started_us + (wait_us < MIN_POLL_US ? MIN_POLL_US : wait_us);
+    init->next_poll_us = 2 * now_us() - started_us + init->wait_us;
 }
 
 static bool host_disk_is_full(const Cell *cell)
@@ -165,6 +184,7 @@ static bool serve_control(Init *init, int socket)
     if (packet_receive(socket, &packet, 0) < 0)
         return false;
     if (message->type == MESSAGE_WATCH) {
+        init->tasks += message->more_tasks;
         poll_limits(init);
     } else if (message->type == MESSAGE_SIGNAL && message->signal.pid > 1) {
         init->cell->kind->signal_guest(init->cell, message->signal.pid, message->signal.signo,

@@ -153,9 +153,9 @@ KillingLimit cell_take_kills(Cell *cell, const CellStatus *status)
     return limit;
 }
 
-void cell_watch_memory(Cell *cell)
+void cell_watch_memory(Cell *cell, int more_tasks)
 {
-    cell_send(cell, &(Message){ MESSAGE_WATCH });
+    cell_send(cell, &(Message){ MESSAGE_WATCH, .more_tasks = more_tasks });
 }
 
 void cell_signal(Cell *cell, pid_t guest, int signo, gboolean group)

@@ -50,7 +50,7 @@ void cell_close(Cell *cell);
 /* The limit that the cell has been killed for since the last call, or N_LIMITS. */
 KillingLimit cell_take_kills(Cell *cell, const CellStatus *status);
 /* From now until a sweep leaves it pristine, its init polls its memory. */
-void cell_watch_memory(Cell *cell);
+void cell_watch_memory(Cell *cell, int more_tasks);
 void cell_signal(Cell *cell, pid_t guest, int signo, gboolean group);
 /* Always calls back, from the loop, and keeps the cell until then. */
 void cell_query(Cell *cell, CellQuery query, StatusFunc callback, void *data);

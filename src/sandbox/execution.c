@@ -51,6 +51,8 @@ static void finish(void *data)
         result_fail(result, STATUS_UNAVAILABLE, "The sandbox failed: %s.", self->error->message);
     log_event(LOG_INFO, self->job->run_id, "sandbox_finished", "%s in %.1f ms",
               status_names[result->status], result->wall_ms);
+    if (self->in_session && self->is_watched)
+        cell_watch_memory(self->guest->cell, -1);
     if (!self->in_session) {
         gboolean reusable = self->step == STEP_CONCLUDING && !self->seen.fault;
 
@@ -203,7 +205,7 @@ static void on_timer(void *data)
         kill_guest(self);
     } else if (!self->is_watched) {
         self->is_watched = TRUE;
-        cell_watch_memory(guest->cell);
+        cell_watch_memory(guest->cell, +1);
         timer_start(self->timer, remaining_ms(self));
     } else if (pool_was_crowded(self->pool, self->started_us)) {
         self->is_querying = TRUE;
@@ -249,10 +251,7 @@ static void begin(void *data)
     self->step = STEP_RUNNING;
     self->started_us = g_get_monotonic_time();
     guest_send(self->guest, self->seen.kind, self->job, hurry);
-    /* A session's cell is watched from its start to its end. */
-    self->is_watched = self->in_session;
-    timer_start(self->timer,
-                self->is_watched ? remaining_ms(self) : MIN(WATCH_AFTER_MS, remaining_ms(self)));
+    timer_start(self->timer, MIN(WATCH_AFTER_MS, remaining_ms(self)));
 }
 
 static void place(void *data)
