@@ -69,10 +69,21 @@ static int64_t droppable_bytes(const Headroom *headroom)
     return labelled_number(text, "\nactive_file ") + labelled_number(text, "\ninactive_file ");
 }
 
+static int64_t reserve_bytes(const Headroom *headroom)
+{
+    int64_t share = headroom->total_bytes / RESERVE_SHARE;
+
+    return share > MIN_RESERVE_BYTES ? share : MIN_RESERVE_BYTES;
+}
+
+int64_t headroom_ceiling_bytes(const Headroom *headroom)
+{
+    return headroom->total_bytes - reserve_bytes(headroom);
+}
+
 int64_t headroom_bytes(const Headroom *headroom)
 {
     int64_t available = read_number(headroom->meminfo_fd, "MemAvailable:") * 1024;
-    int64_t reserve = headroom->total_bytes / RESERVE_SHARE;
 
     if (headroom->usage_fd >= 0) {
         int64_t in_cgroup =
@@ -80,5 +91,5 @@ int64_t headroom_bytes(const Headroom *headroom)
 
         available = in_cgroup < available ? in_cgroup : available;
     }
-    return available - (reserve > MIN_RESERVE_BYTES ? reserve : MIN_RESERVE_BYTES);
+    return available - reserve_bytes(headroom);
 }

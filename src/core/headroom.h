@@ -11,5 +11,7 @@ typedef struct {
 } Headroom;
 
 Headroom headroom_open(void);
+/* All that there is, less a reserve for everything but sandboxes. */
+int64_t headroom_ceiling_bytes(const Headroom *headroom);
 /* What can be taken before only a reserve for everything else is left. It may be negative. */
 int64_t headroom_bytes(const Headroom *headroom);

@@ -4,38 +4,32 @@
 #include <limits.h>
 #include <sys/stat.h>
 
+#include "launcher/delegation.h"
 #include "launcher/util.h"
 
+#define TRUSTED "trusted"
+
 struct CgroupFiles {
-    const char *mount_point;
-    const char *controllers; /* as /proc/self/cgroup names the hierarchy */
     const char *join;
     const char *limit;
     const char *swap_limit;
-    bool swap_includes_memory;
     const char *events;
-    const char *peak;
 };
 
+/* Moving one thread, as `tasks` does, takes no global lock. A guest has no other yet. */
 static const struct CgroupFiles version_1 = {
-    "/sys/fs/cgroup/memory",
-    ":memory:",
     "tasks",
     "memory.limit_in_bytes",
     "memory.memsw.limit_in_bytes",
-    true,
     "memory.oom_control",
-    "memory.max_usage_in_bytes",
 };
 
-static int open_own_cgroup(const struct CgroupFiles *files)
-{
-    char path[PATH_MAX];
-
-    return own_cgroup_path(files->mount_point, files->controllers, path)
-               ? open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)
-               : -1;
-}
+static const struct CgroupFiles version_2 = {
+    "cgroup.procs",
+    "memory.max",
+    "memory.swap.max",
+    "memory.events",
+};
 
 static void remove_tree(int parent_fd, const char *name)
 {
@@ -48,22 +42,59 @@ static void remove_tree(int parent_fd, const char *name)
     unlinkat(parent_fd, name, AT_REMOVEDIR);
 }
 
-void cgroup_create(Cgroup *realm, uid_t owner)
+static void create_version_1(Cgroup *realm, uid_t owner)
 {
-    int parent_fd = open_own_cgroup(realm->files = &version_1);
+    char path[PATH_MAX];
 
-    if (parent_fd < 0)
+    if (!own_cgroup_path("/sys/fs/cgroup/memory", ":memory:", path))
         return;
-    realm->lease = lease_take(parent_fd, remove_tree);
+    realm->files = &version_1;
+    realm->lease = lease_take(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC), remove_tree);
     /* gVisor accepts limits and enforces none; it has no such file either. */
-    if (faccessat(realm->lease.fd, realm->files->events, R_OK, 0) < 0 ||
+    if (faccessat(realm->lease.fd, version_1.events, R_OK, 0) < 0 ||
         (owner && fchown(realm->lease.fd, owner, 0) < 0))
         lease_end(&realm->lease);
 }
 
+/*
+ * To move a guest takes the right to the cgroup above both its template and its cell, so templates
+ * live in the realm's too. Its ceiling keeps a container from running out of memory as a whole,
+ * which under Kubernetes would kill the supervisor with the rest.
+ */
+static bool furnish_version_2(int fd, uid_t owner, int64_t ceiling_bytes)
+{
+    return file_printf(fd, "cgroup.subtree_control", "+memory") == 0 &&
+           file_printf(fd, version_2.limit, "%lld", (long long)ceiling_bytes) == 0 &&
+           mkdirat(fd, TRUSTED, 0755) == 0 && file_printf(fd, TRUSTED "/cgroup.procs", "0") == 0 &&
+           (!owner ||
+            (fchown(fd, owner, 0) == 0 && fchownat(fd, version_2.join, owner, 0, 0) == 0));
+}
+
+void cgroup_create(Cgroup *realm, uid_t owner, int64_t ceiling_bytes)
+{
+    int home_fd = delegation_begin();
+
+    if (home_fd < 0) {
+        create_version_1(realm, owner);
+        return;
+    }
+    *realm = (Cgroup){ lease_take(home_fd, remove_tree), &version_2 };
+    if (furnish_version_2(realm->lease.fd, owner, ceiling_bytes))
+        delegation_unlock(home_fd);
+    else
+        cgroup_remove(realm);
+}
+
 void cgroup_remove(Cgroup *realm)
 {
+    bool is_delegated = realm->files == &version_2;
+
+    if (is_delegated)
+        delegation_leave(realm->lease.parent_fd);
     lease_end(&realm->lease);
+    if (is_delegated)
+        delegation_end(realm->lease.parent_fd);
+    realm->files = NULL;
 }
 
 static Cgroup cell_of(const Cgroup *realm, unsigned place)
@@ -86,11 +117,13 @@ Cgroup cgroup_create_cell(const Cgroup *realm, unsigned place, int64_t max_bytes
         must("create a cgroup", -1);
     int fd = cell.lease.fd =
         must("open a cgroup", openat(realm->lease.fd, cell.lease.name, O_PATH | O_CLOEXEC));
-    long long swap_bytes = files->swap_includes_memory ? max_bytes : 0;
+    long long swap_bytes = files == &version_1 ? max_bytes : 0; /* the one counts memory too */
 
     must("limit memory", file_printf(fd, files->limit, "%lld", (long long)max_bytes));
     if (file_printf(fd, files->swap_limit, "%lld", swap_bytes) < 0 && errno != ENOENT)
         must("limit swap", -1);
+    if (files == &version_2)
+        must("limit memory", file_printf(fd, "memory.oom.group", "1"));
     *join_fd = must("open a cgroup", openat(fd, files->join, O_WRONLY | O_CLOEXEC));
     return cell;
 }
@@ -114,8 +147,11 @@ int64_t cgroup_kills(const Cgroup *cell)
 
 bool cgroup_has_reached(const Cgroup *cell, int64_t max_bytes)
 {
-    char text[32];
+    char text[512];
 
-    return file_read(cell->lease.fd, cell->files->peak, text, sizeof text) < 0 ||
+    if (cell->files == &version_2)
+        return file_read(cell->lease.fd, version_2.events, text, sizeof text) < 0 ||
+               labelled_number(text, "\noom ") > 0;
+    return file_read(cell->lease.fd, "memory.max_usage_in_bytes", text, sizeof text) < 0 ||
            labelled_number(text, "") > max_bytes - max_bytes / 8;
 }

@@ -15,8 +15,11 @@ typedef struct {
     const struct CgroupFiles *files; /* their names differ between the two versions */
 } Cgroup;
 
-/* Outside the realm. If `owner` is not 0, that host user is to manage it. */
-void cgroup_create(Cgroup *realm, uid_t owner);
+/*
+ * Outside the realm, before it starts. If `owner` is not 0, that host user is to manage it. With
+ * version 2 the caller moves into it, and all that it starts stays under the ceiling.
+ */
+void cgroup_create(Cgroup *realm, uid_t owner, int64_t ceiling_bytes);
 void cgroup_remove(Cgroup *realm);
 
 /* Inside. A failure ends the process. A guest joins by writing "0" to `*join_fd`. */

@@ -137,7 +137,7 @@ int main(int argc, char **argv)
     if (realm.first_id)
         must("drop supplementary groups", setgroups(0, NULL));
     if (realm.plan.use_cgroup)
-        cgroup_create(&realm.cgroup, realm.first_id);
+        cgroup_create(&realm.cgroup, realm.first_id, headroom_ceiling_bytes(&realm.headroom));
     if (realm.plan.need_cgroup && realm.cgroup.lease.fd < 0)
         die("cannot create a memory cgroup, which --cgroup required demands\n");
 

@@ -4,6 +4,7 @@ launcher = executable(
   'cell_landlock.c',
   'cell_namespaces.c',
   'cgroup.c',
+  'delegation.c',
   'files.c',
   'init.c',
   'landlock.c',
