@@ -226,15 +226,15 @@ static void on_signal(guint32 events, void *unused)
 void loop_on_signal(int signo, void (*callback)(int signo, void *data), void *data)
 {
     loop_init();
-    gboolean first = loop.signal_fd < 0;
-
     loop.handlers[signo].callback = callback;
     loop.handlers[signo].data = data;
     sigaddset(&loop.signals, signo);
     pthread_sigmask(SIG_BLOCK, &loop.signals, NULL);
-    loop.signal_fd = must_have(signalfd(loop.signal_fd, &loop.signals, SFD_CLOEXEC | SFD_NONBLOCK));
-    if (first)
-        loop.signal_watch = watch_new(loop.signal_fd, EPOLLIN, on_signal, NULL);
+    int fd = must_have(signalfd(loop.signal_fd, &loop.signals, SFD_CLOEXEC | SFD_NONBLOCK));
+
+    /* When it only changes the set, gVisor returns 0 and not the descriptor. */
+    if (loop.signal_fd < 0)
+        loop.signal_watch = watch_new(loop.signal_fd = fd, EPOLLIN, on_signal, NULL);
 }
 
 static int wait_ms(void)

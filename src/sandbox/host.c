@@ -2,6 +2,8 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/prctl.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "core/headroom.h"
@@ -69,6 +71,46 @@ gboolean host_has_memory_for(guint sandboxes, gint64 limit_bytes)
     return bytes >= sandboxes * MIN(limit_bytes, headroom.total_bytes / 8);
 }
 
+/* As a container is, unless it has the profile that we ship. */
+static gboolean has_foreign_apparmor_profile(void)
+{
+    char label[256];
+
+    file_read(AT_FDCWD, "/proc/self/attr/apparmor/current", label, sizeof label);
+    return strstr(label, "(enforce)") && !g_str_has_prefix(label, "cinderbox-container");
+}
+
+/* Its sandboxes all claim this one kernel. */
+static gboolean is_gvisor(void)
+{
+    struct utsname host;
+
+    return uname(&host) == 0 && g_str_equal(host.version, "#1 SMP Sun Jan 10 15:06:54 PST 2016");
+}
+
+static const char *namespace_remedy(void)
+{
+    gboolean filtered = prctl(PR_GET_SECCOMP) > 0;
+    gboolean confined = has_foreign_apparmor_profile();
+
+    if (is_gvisor())
+        return "gVisor has neither Landlock nor all of namespaces: use runc or a virtual machine";
+    if (read_number("/proc/sys/kernel/unprivileged_userns_clone", 0) == 0 && geteuid() != 0)
+        return "allow user namespaces: sysctl kernel.unprivileged_userns_clone=1";
+    if (read_number("/proc/sys/user/max_user_namespaces", 0) == 0)
+        return "allow user namespaces: sysctl user.max_user_namespaces=15000";
+    if (filtered && confined)
+        return "give the container the profiles deploy/seccomp/cinderbox.json and "
+               "deploy/apparmor/cinderbox-container";
+    if (filtered)
+        return "give the container the seccomp profile deploy/seccomp/cinderbox.json";
+    if (confined)
+        return "give the container the AppArmor profile deploy/apparmor/cinderbox-container";
+    if (read_number("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", 0) == 1)
+        return "install the AppArmor profile deploy/apparmor/cinderbox";
+    return "allow user and mount namespaces, as docs/hosts.md describes";
+}
+
 const char *host_remedy(const char *failure)
 {
     if (strstr(failure, "other users cannot reach"))
@@ -84,13 +126,5 @@ const char *host_remedy(const char *failure)
         return "start cinderbox in a delegated cgroup (systemd-run --user --scope -p "
                "Delegate=yes), "
                "or pass --cgroup off";
-    if (read_number("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", 0) == 1 &&
-        geteuid() != 0)
-        return "AppArmor restricts user namespaces here: install the profile in deploy/apparmor";
-    if (read_number("/proc/sys/kernel/unprivileged_userns_clone", 0) == 0 && geteuid() != 0)
-        return "allow user namespaces: sysctl kernel.unprivileged_userns_clone=1";
-    if (read_number("/proc/sys/user/max_user_namespaces", 0) == 0)
-        return "allow user namespaces: sysctl user.max_user_namespaces=15000";
-    return "allow user and mount namespaces; in a container, use the seccomp profile in "
-           "deploy/seccomp";
+    return namespace_remedy();
 }
