@@ -128,12 +128,14 @@ static void judge(Result *result, Guest *guest, const Observations *seen)
 {
     const Claims *claims = guest->claims;
     int status = guest->exit.wait_status;
-    int signo = guest->has_ended && WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    /* A guest that has only checked a cell is killed afterwards, which is not the cell's doing. */
+    gboolean ended = guest->has_ended && !(seen->job->static_only && claims->cell_is_done);
+    int signo = ended && WIFSIGNALED(status) ? WTERMSIG(status) : 0;
     gboolean never_started = seen->kind == TASK_PROGRAM && claims->phase == PHASE_CHECKING;
 
-    result->exit_status = !guest->has_ended ? claims->cell_done.exit_status & 0xff
-                          : signo           ? 128 + signo
-                                            : WEXITSTATUS(status);
+    result->exit_status = !ended  ? claims->cell_done.exit_status & 0xff
+                          : signo ? 128 + signo
+                                  : WEXITSTATUS(status);
     if (seen->fault) {
         result_fail(result, STATUS_UNAVAILABLE, "The sandbox failed: %s.", seen->fault);
     } else if (judge_limits(result, guest, seen)) {
