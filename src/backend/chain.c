@@ -1,15 +1,22 @@
 #include "backend/chain.h"
 
 #include "backend/forward.h"
+#include "backend/local.h"
 #include "core/error.h"
 #include "core/log.h"
 
 #define LOCAL "local"
 
+enum {
+    MIN_CHECKER_QUEUE = 1024,
+};
+
 typedef struct {
     Relay relay;
     GPtrArray *links; /* of Backend, in the order of `settings->backends` */
-    Backend *local;   /* checks what goes elsewhere; it may be one of the links */
+    Backend *local;   /* the link that is local, and so checks for itself; or NULL */
+    Backend *checker; /* for the others */
+    Settings checker_settings;
 } Chain;
 
 static GBytes *share(GBytes *bytes)
@@ -17,8 +24,7 @@ static GBytes *share(GBytes *bytes)
     return bytes ? g_bytes_ref(bytes) : NULL;
 }
 
-/* Leaves the verdict in `call`. What is installed here says nothing of there: `packages` stay out.
- */
+/* Leaves the verdict in `call`. Its `packages` are for the other side to find. */
 static gboolean await_check(const Place *place, Call *call, GError **error)
 {
     const Job *job = call->job;
@@ -34,7 +40,12 @@ static gboolean await_check(const Place *place, Call *call, GError **error)
     check->may_be_prose = job->may_be_prose;
     check->is_cell = job->is_cell || !place->job;
     check->static_only = TRUE;
-    if (!forward_run(((Chain *)place->relay)->local, NULL, check, &verdict, error))
+    for (guint i = 0; i < job->files->len; i++) {
+        const InputFile *file = job->files->pdata[i];
+
+        job_add_file(check, file->path, file->data, NULL);
+    }
+    if (!forward_run(((Chain *)place->relay)->checker, NULL, check, &verdict, error))
         return FALSE;
 
     g_clear_pointer(&call->result, result_free);
@@ -99,7 +110,7 @@ static gboolean run_in_session(Berth *berth, Call *call, GError **error)
             return TRUE;
     }
     berth->place.untouched = FALSE;
-    return forward_run(NULL, berth->session, call->job, call, error);
+    return berth_perform(&berth->place, call, error);
 }
 
 static gboolean chain_perform(Place *place, Call *call, GError **error)
@@ -159,32 +170,39 @@ static void chain_free(Relay *relay)
 {
     g_autofree Chain *chain = (Chain *)relay;
 
-    for (guint i = 0; i < chain->links->len; i++) {
-        if (chain->links->pdata[i] != chain->local)
-            backend_close(chain->links->pdata[i]);
-    }
-    backend_close(chain->local);
+    for (guint i = 0; i < chain->links->len; i++)
+        backend_close(chain->links->pdata[i]);
+    backend_close(chain->checker);
     g_ptr_array_unref(chain->links);
 }
 
 static gboolean open_links(Chain *chain, const Settings *settings, GError **error)
 {
     for (char **spec = settings->backends; *spec; spec++) {
-        Backend *link = g_str_equal(*spec, LOCAL) ? NULL : backend_open(*spec, settings, error);
+        Backend *link = backend_open(*spec, settings, error);
 
-        if (!link && !g_str_equal(*spec, LOCAL))
+        if (!link)
             return FALSE;
         g_ptr_array_add(chain->links, link);
+        if (g_str_equal(*spec, LOCAL))
+            chain->local = link;
         if (g_strv_contains((const char *const *)spec + 1, *spec))
             return error_set(error, ERROR_INVALID, "--backend names %s twice", *spec);
     }
-    /* Last, so that wrong settings are reported before any process is started. */
-    chain->local = backend_open(LOCAL, settings, error);
-    for (guint i = 0; i < chain->links->len; i++)
-        chain->links->pdata[i] = chain->links->pdata[i] ?: chain->local;
-    if (!chain->local)
+    return TRUE;
+}
+
+/* It is not the local link, whose being full is one reason to send code elsewhere. */
+static gboolean open_checker(Chain *chain, const Settings *settings, GError **error)
+{
+    chain->checker_settings = *settings;
+    chain->checker_settings.preload = NULL;
+    chain->checker_settings.limits.jobs = 0;
+    chain->checker_settings.limits.queue = MAX(settings->limits.queue, MIN_CHECKER_QUEUE);
+    chain->checker = local_open(&chain->checker_settings, error);
+    if (!chain->checker)
         g_prefix_error(error, "code is checked on this host before it is sent anywhere: ");
-    return chain->local != NULL;
+    return chain->checker != NULL;
 }
 
 Backend *chain_open(const Settings *settings, GError **error)
@@ -207,5 +225,7 @@ Backend *chain_open(const Settings *settings, GError **error)
     g_autoptr(Backend) backend = relay_init(&chain->relay, &class, NULL, settings);
 
     chain->links = g_ptr_array_new();
-    return open_links(chain, settings, error) ? g_steal_pointer(&backend) : NULL;
+    if (!open_links(chain, settings, error) || !open_checker(chain, settings, error))
+        return NULL;
+    return g_steal_pointer(&backend);
 }

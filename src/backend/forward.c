@@ -82,7 +82,7 @@ static gboolean wait_for_session(Berth *berth, Wait *wait)
 gboolean forward_run(Backend *link, Session *session, Job *job, Call *call, GError **error)
 {
     Wait wait = { fiber_self(), call };
-    Observer observer = { call->streams ? on_output : NULL, on_result, &wait };
+    Observer observer = { call->observer.output ? on_output : NULL, on_result, &wait };
 
     g_clear_pointer(&call->result, result_free);
     if (!fiber_check(error))
@@ -105,6 +105,16 @@ gboolean forward_describe(Backend *link, Description *description, GError **erro
     return !wait.failed;
 }
 
+static gboolean berth_run(Berth *berth, Call *call, GError **error)
+{
+    gboolean answered = forward_run(berth->link, berth->session, call->job, call, error);
+
+    /* At once, or the inner session would take pains to interrupt the cell and keep its state. */
+    if (berth->place.closing)
+        session_close(g_steal_pointer(&berth->session));
+    return answered;
+}
+
 gboolean berth_perform(Place *place, Call *call, GError **error)
 {
     Berth *berth = (Berth *)place;
@@ -112,7 +122,7 @@ gboolean berth_perform(Place *place, Call *call, GError **error)
 
     switch (call->kind) {
     case CALL_RUN:
-        return forward_run(berth->link, berth->session, call->job, call, error);
+        return berth_run(berth, call, error);
     case CALL_WRITE:
         session_write_file(berth->session, call->path, fd_steal(&call->fd), on_done, &wait);
         break;

@@ -1,6 +1,11 @@
 sources += files(
   'backend.c',
+  'call.c',
   'chain.c',
+  'events.c',
+  'fetch.c',
+  'fetch_error.c',
+  'fiber.c',
   'forward.c',
   'local.c',
   'local_files.c',
@@ -11,13 +16,6 @@ sources += files(
   'packages/packages.c',
   'packages/set.c',
   'packages/sites.c',
-  'events.c',
-  'fetch.c',
-  'fetch_error.c',
-  'fiber.c',
-  'local.c',
-  'local_files.c',
-  'local_session.c',
   'relay.c',
 )
 

@@ -1,7 +1,5 @@
 #include "backend/relay.h"
 
-#include <sys/mman.h>
-
 #include "core/error.h"
 #include "core/fd.h"
 
@@ -28,7 +26,6 @@ typedef struct {
     GList link;            /* in the session's tasks */
     Fiber *fiber;
 
-    Observer observer; /* its `data` serves every kind of call */
     DoneFunc on_done;
     ReadFunc on_read;
     ListFunc on_listed;
@@ -57,58 +54,6 @@ static void place_free(Place *place)
     g_free(place);
 }
 
-void call_output(Call *call, Stream stream, const char *bytes, gsize size)
-{
-    const Observer *observer = &((Task *)call)->observer;
-
-    if (observer->output && size)
-        observer->output(stream, bytes, size, observer->data);
-}
-
-void call_replay(Call *call, const Result *result)
-{
-    for (Stream stream = 0; stream < N_STREAMS; stream++)
-        call_output(call, stream, result->output[stream].text->str,
-                    result->output[stream].text->len);
-}
-
-GBytes *call_content(const Call *call, GError **error)
-{
-    g_autoptr(GMappedFile) file = g_mapped_file_new_from_fd(call->fd, FALSE, NULL);
-
-    if (!file)
-        error_set(error, ERROR_FAILED, "cannot read the upload of '%s'", call->path);
-    return file ? g_mapped_file_get_bytes(file) : NULL;
-}
-
-typedef struct {
-    Call *call;
-    GBytes *content;
-    int errnum;
-} Storing;
-
-static void store_content(void *data)
-{
-    Storing *storing = data;
-    Call *call = storing->call;
-
-    call->fd = memfd_create("download", MFD_CLOEXEC);
-    call->size = g_bytes_get_size(storing->content);
-    if (call->fd < 0 ||
-        !fd_write_all(call->fd, g_bytes_get_data(storing->content, NULL), call->size) ||
-        lseek(call->fd, 0, SEEK_SET) < 0)
-        storing->errnum = errno;
-}
-
-gboolean call_set_content(Call *call, GBytes *content, GError **error)
-{
-    Storing storing = { call, content };
-
-    fiber_offload(g_bytes_get_size(content), store_content, &storing);
-    return !storing.errnum ||
-           error_from_errno(error, storing.errnum, "cannot hold '%s'", call->path);
-}
-
 static Result *failure_result(const Place *place, const GError *error)
 {
     Refusal refusal = error->code == ERROR_BUSY ? REFUSAL_BUSY : REFUSAL_NOT_SENT;
@@ -128,14 +73,14 @@ static void deliver_result(Task *task, const Place *place, const GError *error)
     result->in_session |= task->session != NULL;
     if (!result->backend)
         result->backend = task->relay->name;
-    if (task->observer.done)
-        task->observer.done(g_steal_pointer(&result), task->observer.data);
+    if (task->call.observer.done)
+        task->call.observer.done(g_steal_pointer(&result), task->call.observer.data);
 }
 
 static void deliver(Task *task, const Place *place, GError *error)
 {
     Call *call = &task->call;
-    void *data = task->observer.data;
+    void *data = task->call.observer.data;
 
     if (error && task->relay->name)
         g_prefix_error(&error, "%s: ", task->relay->name);
@@ -152,11 +97,7 @@ static void deliver(Task *task, const Place *place, GError *error)
 static void task_free(Task *task)
 {
     task->relay->fibers--;
-    job_unref(task->call.job);
-    g_free(task->call.path);
-    fd_close(&task->call.fd);
-    g_clear_pointer(&task->call.files, g_ptr_array_unref);
-    result_free(task->call.result);
+    call_clear(&task->call);
     g_free(task);
 }
 
@@ -239,7 +180,7 @@ static void task_cancel(Run *run)
 {
     Task *task = G_STRUCT_MEMBER_P(run, -G_STRUCT_OFFSET(Task, run));
 
-    task->observer = (Observer){ NULL };
+    task->call.observer = (Observer){ NULL };
     fiber_cancel(task->fiber);
 }
 
@@ -250,7 +191,6 @@ static Run *task_start(Relay *relay, const Task *model)
     task->run.cancel = task_cancel;
     task->relay = relay;
     task->link.data = task;
-    task->call.streams = task->observer.output != NULL;
     task->fiber = fiber_start(task->session ? session_call_main : run_main, task);
     if (task->session)
         g_queue_push_tail_link(&task->session->tasks, &task->link);
@@ -267,37 +207,37 @@ static Run *session_start(Session *session, Task task)
 static Run *relay_session_run(Session *session, Job *job, const Observer *observer)
 {
     return session_start(session,
-                         (Task){ { CALL_RUN, job_ref(job), .fd = -1 }, .observer = *observer });
+                         (Task){ { CALL_RUN, job_ref(job), .fd = -1, .observer = *observer } });
 }
 
 static void relay_session_write_file(Session *session, const char *path, int fd, DoneFunc callback,
                                      void *data)
 {
-    session_start(session, (Task){ { CALL_WRITE, .path = g_strdup(path), .fd = fd },
-                                   .observer.data = data,
-                                   .on_done = callback });
+    session_start(session,
+                  (Task){ { CALL_WRITE, .path = g_strdup(path), .fd = fd, .observer.data = data },
+                          .on_done = callback });
 }
 
 static void relay_session_read_file(Session *session, const char *path, ReadFunc callback,
                                     void *data)
 {
-    session_start(session, (Task){ { CALL_READ, .path = g_strdup(path), .fd = -1 },
-                                   .observer.data = data,
-                                   .on_read = callback });
+    session_start(session,
+                  (Task){ { CALL_READ, .path = g_strdup(path), .fd = -1, .observer.data = data },
+                          .on_read = callback });
 }
 
 static void relay_session_list_files(Session *session, ListFunc callback, void *data)
 {
     session_start(session,
-                  (Task){ { CALL_LIST, .fd = -1 }, .observer.data = data, .on_listed = callback });
+                  (Task){ { CALL_LIST, .fd = -1, .observer.data = data }, .on_listed = callback });
 }
 
 static void relay_session_delete_file(Session *session, const char *path, DoneFunc callback,
                                       void *data)
 {
-    session_start(session, (Task){ { CALL_DELETE, .path = g_strdup(path), .fd = -1 },
-                                   .observer.data = data,
-                                   .on_done = callback });
+    session_start(session,
+                  (Task){ { CALL_DELETE, .path = g_strdup(path), .fd = -1, .observer.data = data },
+                          .on_done = callback });
 }
 
 static void relay_session_close(Session *session)
@@ -313,7 +253,7 @@ static void relay_session_close(Session *session)
 static Run *relay_run(Backend *backend, Job *job, const Observer *observer)
 {
     return task_start((Relay *)backend,
-                      &(Task){ { CALL_RUN, job_ref(job), .fd = -1 }, .observer = *observer });
+                      &(Task){ { CALL_RUN, job_ref(job), .fd = -1, .observer = *observer } });
 }
 
 static Session *relay_open_session(Backend *backend, const SessionSpec *spec, GError **error)

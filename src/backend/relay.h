@@ -6,30 +6,10 @@
 #pragma once
 
 #include "backend/backend.h"
+#include "backend/call.h"
 #include "backend/fiber.h"
 
 typedef struct Relay Relay;
-
-typedef enum {
-    CALL_RUN,
-    CALL_WRITE,
-    CALL_READ,
-    CALL_LIST,
-    CALL_DELETE,
-} CallKind;
-
-/* One call of the Backend or Session interface. The relay frees whatever is left in it. */
-typedef struct {
-    CallKind kind;
-    Job *job;         /* CALL_RUN */
-    gboolean streams; /* CALL_RUN: somebody wants call_output() */
-    char *path;       /* CALL_WRITE, CALL_READ, CALL_DELETE */
-    int fd;           /* the content: given to CALL_WRITE, the outcome of CALL_READ; or -1 */
-
-    guint64 size;     /* the outcome of CALL_READ */
-    GPtrArray *files; /* the outcome of CALL_LIST */
-    Result *result;   /* the outcome of CALL_RUN */
-} Call;
 
 /* An implementation puts this first in its own struct, which starts zeroed. */
 typedef struct {
@@ -66,12 +46,3 @@ struct Relay {
 
 Backend *relay_init(Relay *relay, const RelayClass *class, const char *name,
                     const Settings *settings);
-
-/* Passes on the output of a CALL_RUN, if it is wanted. */
-void call_output(Call *call, Stream stream, const char *bytes, gsize size);
-/* The same for all the output in a Result that was not streamed. */
-void call_replay(Call *call, const Result *result);
-/* The content that a CALL_WRITE was given. */
-GBytes *call_content(const Call *call, GError **error);
-/* Makes `content` the outcome of a CALL_READ. */
-gboolean call_set_content(Call *call, GBytes *content, GError **error);

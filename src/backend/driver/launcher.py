@@ -43,7 +43,7 @@ def advance(state: str, name: str) -> str:
                 return f"lost {log.read()[-500:]}"
         print(file=lock, flush=True)
         subprocess.Popen(
-            [sys.executable, "-c", BOOT, state, find(name)],
+            [sys.executable, "-S", "-c", BOOT, state, find(name)],
             cwd=state,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,

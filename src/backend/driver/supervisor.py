@@ -49,7 +49,16 @@ class Stream:
 
     def report(self) -> dict[str, Any]:
         chars = self.chars + len(self.decoder.decode(b"", final=True))
-        return {"kept": bytes(self.head + self.tail), "size": self.size, "chars": chars}
+        head, tail = bytes(self.head), bytes(self.tail)
+        if self.size > len(head) + len(tail):
+            # Halves of characters must not meet where the middle was.
+            head = head[: len(head) - _incomplete_tail(head)]
+            tail = tail[:3].lstrip(bytes(range(0x80, 0xC0))) + tail[3:]
+        return {"kept": head + tail, "size": self.size, "chars": chars}
+
+
+def _incomplete_tail(data: bytes) -> int:
+    return len(data[-3:]) - codecs.utf_8_decode(data[-3:], "replace", False)[1]
 
 
 class Process:
@@ -61,7 +70,7 @@ class Process:
         self.child = subprocess.Popen(
             command,
             cwd=request["directory"] if request["command"] else request["state"],
-            env=environment | (request["environment"] if request["command"] else {}),
+            env=environment | request["session_environment"] | request["environment"],
             stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
@@ -114,6 +123,7 @@ class Guest(Process):
         self.tasks = open(tasks, "wb")  # noqa: SIM115
         self.done = open(done, "rb")  # noqa: SIM115
         self.done_fd = done
+        self.id = int.from_bytes(os.urandom(6), "little") + 1
         self.send({key: request[key] for key in ("sources", "constants", "directory")})
 
     def send(self, message: dict[str, Any]) -> None:

@@ -65,19 +65,19 @@ def scratch(request: Request, data: bytes | None = None) -> Iterator[IO[bytes]]:
 def run_in(guest: Guest, request: Request) -> Answer:
     parts = "code", "setup", "test", "stdin", "allowed_imports", "packages", "environment", "cell"
     with scratch(request) as frames:
-        guest.send({"frames": frames.name, **{part: request.get(part) for part in parts}})
+        guest.send({"frames": frames.name, **{part: request[part] for part in parts}})
         return Watch(guest, request).finish() | {"frames": frames.read()}
 
 
 def run_program(request: Request) -> Answer:
-    with scratch(request, request.get("stdin")) as stdin:
+    with scratch(request, request["stdin"]) as stdin:
         return run_in(Guest(request, stdin), request)
 
 
 def run_command(request: Request) -> Answer:
     # A shell gives the usual message and status if there is no such program.
     command = ["/bin/sh", "-c", 'exec "$@"', "sh", *request["command"]]
-    with scratch(request, request.get("stdin")) as stdin:
+    with scratch(request, request["stdin"]) as stdin:
         process = Process(command, request, stdin)
     answer = Watch(process, request).finish()
     process.outlive_us()
@@ -94,11 +94,10 @@ def keep_session(listener: socket.socket, state: str) -> None:
             continue
         with connection, connection.makefile("rb") as reader:
             request = marshal.loads(reader.read())
-            is_new = guest is None or guest.has_ended()
-            if guest is None or is_new:
+            if guest is None or guest.has_ended():
                 with scratch(request) as stdin:
                     guest = Guest(request, stdin)
-            connection.sendall(marshal.dumps(run_in(guest, request) | {"is_new": is_new}))
+            connection.sendall(marshal.dumps(run_in(guest, request) | {"interpreter": guest.id}))
     if guest and not guest.has_ended():
         guest.signal(signal.SIGKILL)
 
@@ -138,6 +137,8 @@ def ask_keeper(connection: socket.socket, request: Request) -> Answer:
 
 
 def run(request: Request, workdir: Workdir) -> Answer:
+    if os.path.exists(request["stop"]):
+        raise OSError(errno.ECANCELED, "it was cancelled before it began")
     for path, data in request.pop("files").items():
         workdir.write(path, data)
     if not request["cell"] and not request["command"]:

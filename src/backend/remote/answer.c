@@ -175,11 +175,11 @@ gboolean answer_judge(Box *box, Call *call, const json_t *answer, GBytes *payloa
     fiber_offload(g_bytes_get_size(payload), judge, &reading);
     call->result = reading.result;
     if (kind == TASK_CELL) {
-        gboolean alive = !json_is_object(json_object_get(answer, "exit"));
+        gboolean ended = json_is_object(json_object_get(answer, "exit"));
+        gint64 interpreter = ended ? 0 : number_of(answer, "interpreter");
 
-        call->result->state_lost =
-            !alive || (box->has_variables && json_is_true(json_object_get(answer, "is_new")));
-        box->has_variables = alive;
+        call->result->state_lost = ended || (box->interpreter && box->interpreter != interpreter);
+        box->interpreter = interpreter;
     }
     for (Stream stream = 0; stream < N_STREAMS; stream++)
         call_output(call, stream, g_bytes_get_data(reading.kept[stream], NULL),

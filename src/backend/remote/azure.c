@@ -128,7 +128,7 @@ static GBytes *azure_get(Box *box, const char *name, const FetchRequest *limits,
 
 static gboolean azure_create(Box *box, GError **error)
 {
-    static const Transport transport = { azure_put, azure_python, azure_get };
+    static const Transport transport = { azure_put, azure_python, azure_get, .serial = TRUE };
 
     box->peer.url = g_strdup(((Azure *)box->service)->pool.url);
     box->transport = &transport;

@@ -9,8 +9,9 @@
 #define PENDING "cinderbox:pending"
 
 enum {
-    /* The longest that one launch waits. In Azure, other calls on the session queue behind it. */
-    LAUNCH_SECONDS = 5,
+    /* The longest that one launch waits; less, if the session's other calls queue behind it. */
+    LAUNCH_MS = 5000,
+    BRIEF_LAUNCH_MS = 500,
     /* Beyond a Job's own time: for starting Python, retries and collecting the files. */
     GRACE_MS = 30 * 1000,
     DOWNLOAD_TIMEOUT_MS = 10 * 60 * 1000,
@@ -25,7 +26,7 @@ char *driver_command(const char *source)
     g_autofree char *quoted = g_shell_quote(source);
 
     /* Isolated, because a program's own files may be in the current directory. */
-    return g_strconcat("python3 -I -c ", quoted, NULL);
+    return g_strconcat("python3 -I -S -c ", quoted, NULL);
 }
 
 gboolean driver_fail_silent(const char *output, GError **error)
@@ -80,8 +81,9 @@ static void interrupt(Box *box, const char *name, const char *calls)
 static GBytes *exchange_in_steps(Box *box, const char *prefix, const char *name, GBytes *parcel,
                                  const FetchRequest *limits, GError **error)
 {
-    g_autofree char *calls =
-        g_strdup_printf("launch('%s', '%s', %d)", prefix, name, LAUNCH_SECONDS);
+    gboolean brief = box->transport->serial && !box->place.job;
+    g_autofree char *calls = g_strdup_printf("launch('%s', '%s', %d / 1000)", prefix, name,
+                                             brief ? BRIEF_LAUNCH_MS : LAUNCH_MS);
     g_autofree char *tidy = g_strdup_printf("forget('%s', '%s')", prefix, name);
     g_autofree char *answer_name = g_strconcat(name, "-answer", NULL);
     FetchRequest download = { .max_bytes = limits->max_bytes,
@@ -163,7 +165,7 @@ static json_t *limits_new(const Call *call, const Limits *limits)
     /* Whoever streams gets all of the output, and not only what a Result keeps. */
     return json_pack("{sf sI sI sI}", "seconds", job_timeout_ms(call->job, limits) / 1000.0,
                      "memory", (json_int_t)limits->memory_bytes, "flood", flood, "keep",
-                     call->streams ? flood : (json_int_t)limits->max_output_bytes);
+                     call->observer.output ? flood : (json_int_t)limits->max_output_bytes);
 }
 
 static json_t *allowance_new(const Box *box, const Job *job, const Limits *limits)
@@ -173,33 +175,50 @@ static json_t *allowance_new(const Box *box, const Job *job, const Limits *limit
     return json_pack("[II]", (json_int_t)allowance.file_bytes, (json_int_t)allowance.total_bytes);
 }
 
-static json_t *run_request_new(const Box *box, const Call *call, Parcel *parcel)
+static json_t *files_new(const Job *job, Parcel *parcel)
 {
-    const Limits *limits = &box->place.relay->settings->limits;
-    const SessionSpec *spec = &box->place.spec;
-    const Job *job = call->job;
-    gboolean in_session = !box->place.job, starts_afresh = job->command || !box->has_variables;
-    json_t *environment =
-        json_environment(starts_afresh ? spec->environment : NULL) ?: json_object();
     json_t *files = json_object();
 
-    json_object_update_new(environment, json_environment(job->environment) ?: json_object());
     for (guint i = 0; i < job->files->len; i++) {
         const InputFile *file = job->files->pdata[i];
 
         json_object_set_new(files, file->path, parcel_add(parcel, file->data));
     }
-    return json_pack("{sb sb so? so* so* so* so* so* so* so so so so so}", "session", in_session,
-                     "cell", in_session && !job->command, "command", json_strings(job->command),
-                     "code", parcel_add(parcel, job->code), "setup", parcel_add(parcel, job->setup),
-                     "test", parcel_add(parcel, job->test), "stdin",
-                     parcel_add(parcel, job->stdin_data), "allowed_imports",
-                     json_strings(job->allowed_imports), "packages",
-                     json_strings(job->packages
-                                      ?: starts_afresh ? spec->packages
-                                                       : NULL),
-                     "environment", environment, "files", files, "limits", limits_new(call, limits),
-                     "allowance", allowance_new(box, job, limits), "constants", constants_new());
+    return files;
+}
+
+static json_t *run_request_new(const Box *box, const Call *call, Parcel *parcel)
+{
+    const Limits *limits = &box->place.relay->settings->limits;
+    const SessionSpec *spec = &box->place.spec;
+    const Job *job = call->job;
+    const struct {
+        const char *name;
+        json_t *value; /* NULL for null */
+    } fields[] = {
+        { "session", json_boolean(!box->place.job) },
+        { "cell", json_boolean(!box->place.job && !job->command) },
+        { "command", json_strings(job->command) },
+        { "code", parcel_add(parcel, job->code) },
+        { "setup", parcel_add(parcel, job->setup) },
+        { "test", parcel_add(parcel, job->test) },
+        { "stdin", parcel_add(parcel, job->stdin_data) },
+        { "files", files_new(job, parcel) },
+        { "allowed_imports", json_strings(job->allowed_imports) },
+        { "packages", json_strings(job->packages
+                                       ?: box->interpreter ? NULL
+                                                           : spec->packages) },
+        { "environment", json_environment(job->environment) ?: json_object() },
+        { "session_environment", json_environment(spec->environment) ?: json_object() },
+        { "limits", limits_new(call, limits) },
+        { "allowance", allowance_new(box, job, limits) },
+        { "constants", constants_new() },
+    };
+    json_t *request = json_object();
+
+    for (gsize i = 0; i < G_N_ELEMENTS(fields); i++)
+        json_object_set_new(request, fields[i].name, fields[i].value ?: json_null());
+    return request;
 }
 
 static GBytes *request_new(const Box *box, const Call *call, GError **error)

@@ -20,6 +20,8 @@ struct Transport {
                               const char *answer_name, const FetchRequest *limits, GError **error);
     /* Other runs use the same sandbox, before, during and after ours. */
     gboolean shared;
+    /* The sandbox runs one `python` at a time. */
+    gboolean serial;
 };
 
 /* These are called on a fiber. */

@@ -116,11 +116,14 @@ static gboolean sign_in(Entra *entra, GError **error)
 
 char *entra_token(Entra *entra, GError **error)
 {
+    g_autoptr(GError) failure = NULL;
+
     if (!turnstile_enter(&entra->signing_in, error))
         return NULL;
-    gboolean fresh = g_get_real_time() < entra->fresh_until_us || sign_in(entra, error);
+    gboolean fresh = g_get_real_time() < entra->fresh_until_us || sign_in(entra, &failure);
     turnstile_leave(&entra->signing_in);
-    if (!fresh)
-        g_prefix_error(error, "cannot sign in to Microsoft Entra: ");
-    return fresh ? g_strdup(entra->token) : NULL;
+    if (fresh)
+        return g_strdup(entra->token);
+    error_set(error, ERROR_FAILED, "cannot sign in to Microsoft Entra: %s", failure->message);
+    return NULL;
 }

@@ -94,10 +94,11 @@ static const Transport command_transport = { command_put, command_python, comman
 static json_t *probe(Peer *peer, const char *path, GError **error)
 {
     g_autoptr(GError) failure = NULL;
-    Query query = { { .idempotent = TRUE, .retries = PROBE_RETRIES } };
+    Query query = { { .idempotent = TRUE, .retries = PROBE_RETRIES, .expected_status = 501 } };
     json_t *answer = peer_ask_json(peer, &query, path, &failure);
 
-    if (answer || query.status == 200 || query.status == 404 || query.status == 405)
+    if (answer || query.status == 200 || query.status == 404 || query.status == 405 ||
+        query.status == 501)
         return answer ?: json_object();
     if (query.status == 401)
         g_prefix_error(&failure,

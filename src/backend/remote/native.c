@@ -121,7 +121,8 @@ static gboolean native_run(Box *box, Call *call, GError **error)
         event_parser_new(MAX_ANSWER_BYTES, on_event, &live);
     Query query = {
         { .timeout_ms = job_timeout_ms(call->job, limits) + GRACE_MS,
-          .headers = (const char *[]){ call->streams ? "Accept: text/event-stream" : NULL, NULL } },
+          .headers = (const char *[]){ call->observer.output ? "Accept: text/event-stream" : NULL,
+                                       NULL } },
         job_body_new(call->job, limits),
         .chunk = on_chunk,
         .data = &live,

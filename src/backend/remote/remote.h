@@ -19,7 +19,7 @@ typedef struct {
     const Transport *transport; /* to reach the driver; NULL if the peer is cinderbox */
     char *session_path;         /* of a session on a peer that is cinderbox */
     guint parcels;              /* how many the driver has been sent */
-    gboolean has_variables;     /* the driver's interpreter was alive after the last cell */
+    gint64 interpreter; /* the driver's id for the one that ran the last cell, if it lived; or 0 */
     gboolean admitted;
 } Box;
 
