@@ -1,5 +1,7 @@
 #include "sandbox/feed.h"
 
+#include <fcntl.h>
+
 #include "core/fd.h"
 #include "core/loop.h"
 
@@ -20,7 +22,10 @@ struct Feed {
 static void feed_stop(Feed *feed)
 {
     g_clear_pointer(&feed->writable, watch_free);
-    g_clear_pointer(&feed->readable, watch_free);
+    if (feed->readable) {
+        g_clear_pointer(&feed->readable, watch_free);
+        fd_close(&feed->source_fd);
+    }
     g_clear_pointer(&feed->data, g_bytes_unref);
     if (!feed->borrows_fd)
         fd_close(&feed->fd);
@@ -81,8 +86,10 @@ Feed *feed_new_borrowing(int fd, GBytes *data)
     return feed_start(fd, TRUE, data);
 }
 
-Feed *feed_new_relay(int fd, int source_fd)
+Feed *feed_new_relay(int fd, int borrowed_fd)
 {
+    /* A command's feed can outlive its run, by when the number may mean something else. */
+    int source_fd = fcntl(borrowed_fd, F_DUPFD_CLOEXEC, 0);
     Feed *feed = g_new(Feed, 1);
 
     *feed = (Feed){ fd, watch_new(fd, 0, on_writable, feed), .source_fd = source_fd,
