@@ -51,6 +51,19 @@ static int append_chunk(const char *chunk, size_t size, void *out)
     return 0;
 }
 
+/* 15 digits keep 0.1 from becoming 0.10000000000000001, but some numbers need more to survive. */
+static int digits_needed(double number)
+{
+    static const char *const formats[] = { "%.15g", "%.16g" };
+    char text[G_ASCII_DTOSTR_BUF_SIZE];
+
+    for (int i = 0; i < (int)G_N_ELEMENTS(formats); i++) {
+        if (g_ascii_strtod(g_ascii_formatd(text, sizeof text, formats[i], number), NULL) == number)
+            return 15 + i;
+    }
+    return 17;
+}
+
 static void append_separator(GString *out)
 {
     if (out->str[out->len - 1] != '[' && out->str[out->len - 1] != '{')
@@ -82,7 +95,9 @@ void json_append(GString *out, const json_t *value)
         }
         g_string_append_c(out, '}');
     } else {
-        json_dump_callback(value, append_chunk, out, JSON_ENCODE_ANY | JSON_REAL_PRECISION(15));
+        int digits = json_is_real(value) ? digits_needed(json_real_value(value)) : 0;
+
+        json_dump_callback(value, append_chunk, out, JSON_ENCODE_ANY | JSON_REAL_PRECISION(digits));
     }
 }
 
