@@ -117,15 +117,21 @@ static json_t *fetch_files(const RunCode *call, const Result *result)
     return files;
 }
 
+/* To the microsecond, without the noise of a second division. */
+static double seconds(double ms)
+{
+    return (double)(gint64)(ms * 1e3 + 0.5) / 1e6;
+}
+
 static json_t *encode_run(const Result *result)
 {
     gboolean timed_out = result->status == STATUS_TIMEOUT;
 
-    return json_pack("{ss sf sf so? so so}", "status", timed_out ? "TimeLimitExceeded" : "Finished",
-                     "execution_time", result->wall_ms / 1e3, "cpu_time", result->cpu_ms / 1e3,
-                     "return_code", timed_out ? NULL : json_integer(result->exit_status), "stdout",
-                     translate_stream(result, STREAM_STDOUT), "stderr",
-                     translate_stream(result, STREAM_STDERR));
+    return json_pack(
+        "{ss sf sf so? so so}", "status", timed_out ? "TimeLimitExceeded" : "Finished",
+        "execution_time", seconds(result->wall_ms), "cpu_time", seconds(result->cpu_ms),
+        "return_code", timed_out ? NULL : json_integer(result->exit_status), "stdout",
+        translate_stream(result, STREAM_STDOUT), "stderr", translate_stream(result, STREAM_STDERR));
 }
 
 static json_t *encode(const Result *result, const Request *request)

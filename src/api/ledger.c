@@ -170,6 +170,15 @@ Operation *ledger_find(Ledger *ledger, const char *owner, const char *id, GError
     return record;
 }
 
+void ledger_forget(Ledger *ledger, Operation *operation)
+{
+    Record *record = (Record *)operation;
+
+    ledger->weight -= record->weight;
+    g_queue_remove(&ledger->outcomes, record);
+    g_tree_remove(ledger->records, record->key);
+}
+
 static int compare_starts(const void *a, const void *b)
 {
     gint64 lead = (*(Operation *const *)a)->started_us - (*(Operation *const *)b)->started_us;

@@ -43,6 +43,8 @@ void ledger_free(Ledger *ledger);
  */
 Operation *ledger_start(Ledger *ledger, const OperationSpec *spec, Entry *entry, Job *job);
 Operation *ledger_find(Ledger *ledger, const char *owner, const char *id, GError **error);
+/* Frees the name of one that has finished, for another start. */
+void ledger_forget(Ledger *ledger, Operation *operation);
 /* A new array that borrows an owner's operations, oldest first. */
 GPtrArray *ledger_list(Ledger *ledger, const char *owner);
 

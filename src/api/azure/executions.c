@@ -219,7 +219,14 @@ static char *owner_new(const Entry *entry)
     return g_strdup_printf("%s %" G_GINT64_FORMAT, entry->id, entry->created_us);
 }
 
-/* A repeated `operation-id` gets the first request's execution. */
+static gboolean was_turned_away(const Operation *operation)
+{
+    const Result *result = operation->result;
+
+    return result && (result->refusal == REFUSAL_BUSY || result->refusal == REFUSAL_NOT_SENT);
+}
+
+/* A repeated `operation-id` gets the first request's execution, unless that never started. */
 static Operation *start_once(Request *request, Entry *entry, GError **error)
 {
     const Order *order = request->input;
@@ -232,7 +239,9 @@ static Operation *start_once(Request *request, Entry *entry, GError **error)
         return NULL;
     }
     Operation *operation = ledger_find(request->state, owner, id, error);
-    if (!g_error_matches(*error, CINDERBOX_ERROR, ERROR_NOT_FOUND))
+    if (operation && was_turned_away(operation))
+        ledger_forget(request->state, operation);
+    else if (!g_error_matches(*error, CINDERBOX_ERROR, ERROR_NOT_FOUND))
         return operation;
     OperationSpec spec = { owner, id, .data = g_memdup2(&order->manner, sizeof(Manner)),
                            .free_data = g_free };

@@ -1,6 +1,10 @@
 /* Azure gives a cell's last value a JSON type. We have its repr, and read the type from that. */
 #include "api/azure/azure.h"
 
+enum {
+    LINE_BYTES = 79,
+};
+
 /* `escape` follows a backslash. Returns where the text goes on, or NULL if repr() never does that.
  */
 static const char *append_escaped(GString *text, const char *escape)
@@ -40,6 +44,38 @@ static json_t *unquote(const GString *repr)
     return json_stringn_nocheck(text->str, text->len);
 }
 
+/*
+ * A long list has an item on each line, as in Jupyter: AutoGen splits its list of packages so. NULL
+ * if `repr` is anything else.
+ */
+static json_t *broken_list(const GString *repr)
+{
+    g_autoptr(GString) text = g_string_new(NULL);
+    int depth = 0;
+    char quote = 0;
+
+    if (repr->str[0] != '[' || repr->len <= LINE_BYTES || memchr(repr->str, '\n', repr->len))
+        return NULL;
+    for (gsize i = 0; i < repr->len; i++) {
+        char c = repr->str[i];
+
+        g_string_append_c(text, c);
+        if (quote && c == '\\' && i + 1 < repr->len)
+            g_string_append_c(text, repr->str[++i]);
+        else if (quote && c == quote)
+            quote = 0;
+        else if (quote)
+            continue;
+        else if (c == '\'' || c == '"')
+            quote = c;
+        else if (c == ',' && depth == 1 && repr->str[i + 1] == ' ')
+            g_string_append_c(text, '\n');
+        else
+            depth += (c == '[' || c == '(' || c == '{') - (c == ']' || c == ')' || c == '}');
+    }
+    return depth || quote ? NULL : json_stringn_nocheck(text->str, text->len);
+}
+
 /* NULL unless `repr` is that of a string, a truth value or a number that JSON can hold. */
 static json_t *primitive(const GString *repr)
 {
@@ -77,9 +113,9 @@ json_t *azure_value(const Result *result, gboolean as_text)
     }
     if (!repr)
         return as_text ? json_null() : json_string("");
-    json_t *typed = as_text ? NULL : primitive(repr);
+    json_t *reshaped = (as_text ? NULL : primitive(repr)) ?: broken_list(repr);
 
-    if (typed)
+    if (reshaped)
         json_decref(text);
-    return typed ?: text;
+    return reshaped ?: text;
 }

@@ -5,7 +5,7 @@
 
 enum {
     MAX_ENDED = 1024, /* an older one is merely unknown */
-    MAX_LABEL_BYTES = 64 * 1024,
+    MAX_VIEW_BYTES = 256 * 1024,
 };
 
 Devbox *devbox_ref(Devbox *devbox)
@@ -130,9 +130,15 @@ gboolean devbox_check_labels(const json_t *fields, GError **error)
         all_text &= json_is_string(value);
     if (!all_text)
         return error_set(error, ERROR_INVALID, "'metadata' must be an object of strings");
-    return json_read_string(fields, "name", &name, error) &&
-           (strlen(name) + json_weight(metadata) <= MAX_LABEL_BYTES ||
-            error_set(error, ERROR_TOO_LARGE, "'name' and 'metadata' may have 64 KiB together"));
+    if (!json_read_string(fields, "name", &name, error))
+        return FALSE;
+    gsize weight = strlen(name) + json_weight(metadata) +
+                   json_weight(json_object_get(fields, "launch_parameters"));
+
+    return weight <= MAX_VIEW_BYTES ||
+           error_set(error, ERROR_TOO_LARGE,
+                     "'name', 'metadata' and 'launch_parameters' may have %d KiB together",
+                     MAX_VIEW_BYTES / 1024);
 }
 
 static void copy_field(Devbox *devbox, const json_t *fields, const char *name)

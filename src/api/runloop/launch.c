@@ -105,8 +105,6 @@ static gboolean read_commands(Launch *launch, const json_t *body, const json_t *
 
 static gboolean check_steps(Launch *launch, const Request *request, GError **error)
 {
-    g_autoptr(Job) probe = job_new();
-
     if (launch->steps.length > MAX_STEPS)
         return error_set(error, ERROR_TOO_LARGE, "a devbox may have %d mounts and launch commands",
                          MAX_STEPS);
@@ -114,32 +112,40 @@ static gboolean check_steps(Launch *launch, const Request *request, GError **err
         if (!translate_check_job(((Step *)link->data)->job, G_MAXINT64, request, error))
             return FALSE;
     }
-    probe->environment = g_strdupv(launch->environment);
-    return translate_check_job(probe, G_MAXINT64, request, error);
+    return TRUE;
+}
+
+static gboolean read_idle(Launch *launch, const json_t *parent, GError **error)
+{
+    static const char *const fields[] = { "idle_time_seconds", "on_idle", NULL };
+    const json_t *idle = json_object_get(parent, "after_idle");
+    const char *action;
+
+    if (!idle || json_is_null(idle))
+        return TRUE;
+    if (!translate_check_fields(idle, fields, error) ||
+        !translate_require_string(idle, "on_idle", &action, error) ||
+        !json_read_seconds(idle, "idle_time_seconds", &launch->idle_ms, error))
+        return FALSE;
+    if (!g_str_equal(action, "shutdown"))
+        return error_set(error, ERROR_INVALID,
+                         "cinderbox cannot suspend: 'on_idle' must be 'shutdown'");
+    return launch->idle_ms || error_set(error, ERROR_INVALID, "'idle_time_seconds' is required");
 }
 
 static gboolean read_lifetime(Launch *launch, const json_t *parameters, GError **error)
 {
-    static const char *const cycle_fields[] = { "after_idle", NULL };
-    static const char *const idle_fields[] = { "idle_time_seconds", "on_idle", NULL };
+    static const char *const fields[] = { "after_idle", NULL };
     const json_t *cycle = json_object_get(parameters, "lifecycle");
-    const json_t *idle = json_object_get(cycle, "after_idle");
-    const char *action = "shutdown";
 
-    idle = json_is_object(idle) ? idle : json_object_get(parameters, "after_idle");
     launch->alive_ms = DEFAULT_ALIVE_MS;
-    if (!translate_check_fields(cycle, cycle_fields, error) ||
-        !translate_check_fields(idle, idle_fields, error) ||
-        !json_read_string(idle, "on_idle", &action, error) ||
-        !json_read_seconds(idle, "idle_time_seconds", &launch->idle_ms, error) ||
+    if (!translate_check_fields(cycle, fields, error) || !read_idle(launch, parameters, error) ||
+        !read_idle(launch, cycle, error) ||
         !json_read_seconds(parameters, "keep_alive_time_seconds", &launch->alive_ms, error))
         return FALSE;
-    if (MAX(launch->alive_ms, launch->idle_ms) > MAX_ALIVE_MS)
-        return error_set(error, ERROR_INVALID, "a keep-alive or idle time may be %d s at most",
-                         MAX_ALIVE_MS / 1000);
-    return g_str_equal(action, "shutdown") ||
-           error_set(error, ERROR_INVALID,
-                     "cinderbox cannot suspend: 'on_idle' must be 'shutdown'");
+    return MAX(launch->alive_ms, launch->idle_ms) <= MAX_ALIVE_MS ||
+           error_set(error, ERROR_INVALID, "a keep-alive or idle time may be %d s at most",
+                     MAX_ALIVE_MS / 1000);
 }
 
 /* Every sandbox has the operator's limits. They must cover what is asked for. */

@@ -75,6 +75,7 @@ void devbox_unref(void *devbox);
 const char *devbox_status(const Devbox *devbox);
 /* Sets the name and metadata that `fields` has, which devbox_check_labels() has passed. */
 void devbox_label(Devbox *devbox, const json_t *fields);
+/* Checks the fields that a devbox keeps to show again. */
 gboolean devbox_check_labels(const json_t *fields, GError **error);
 void devbox_shut_down(Devbox *devbox, const char *reason);
 /* Goes on with the launch after one of its steps. */
