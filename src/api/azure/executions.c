@@ -46,13 +46,18 @@ static gboolean read_choice(const json_t *body, const char *field, const char *c
 
 static gboolean read_code(Job *job, const json_t *body, GError **error)
 {
+    enum {
+        INLINE,
+        INLINE_TEXT,
+        INLINE_BASE64
+    };
     static const char *const types[] = { "Inline", "InlineText", "InlineBase64", NULL };
     int type;
 
     if (!read_choice(body, "codeInputType", types, &type, error) ||
         !json_read_bytes(body, "code", &job->code, error))
         return FALSE;
-    if (!job->code || !g_str_equal(types[type], "InlineBase64"))
+    if (!job->code || type != INLINE_BASE64)
         return TRUE;
     g_autoptr(GBytes) text = job->code;
     job->code = base64_decode(g_bytes_get_data(text, NULL), g_bytes_get_size(text));
