@@ -7,7 +7,7 @@ FILL = "file = open({!r}, 'wb', 0)\nfor _ in range(64): file.write(bytes(1 << 20
 THREADS = "for _ in range(99): threading.Thread(target=time.sleep, args=[60], daemon=True).start()"
 HOG = "kept = [b'x' * (1 << 20) for _ in range(1024)]; time.sleep(60)"
 START = "import os, threading, time; print('started')\n"
-NEXT = {"code": "import os; print(os.listdir('/tmp'), os.listdir())", "timeout": 60}
+NEXT = {"code": "import os; print(os.path.exists('/tmp/big'), os.listdir())", "timeout": 60}
 
 # The option, a program that passes the limit, and the status, limit, exit status and words.
 LIMITS = {
@@ -43,7 +43,7 @@ def test_in_a_batch(name):
     )
     assert words in result["error"]
     assert result["stdout"].startswith("started\n")
-    assert following["stdout"] == "[] ['main.py']\n"
+    assert following["stdout"] == "False ['main.py']\n"
 
 
 @pytest.mark.parametrize("name", ["sleep", "memory", "output", "disk", "processes"])

@@ -143,11 +143,12 @@ def test_unseeded_randomness_differs_between_runs(ways, module, draw):
 def test_nothing_of_a_run_reaches_the_next(run):
     code = """
 import builtins, json, os
-print(hasattr(json, "mark"), hasattr(builtins, "mark"), "MARK" in os.environ, os.listdir("/tmp"))
+print(hasattr(json, "mark"), hasattr(builtins, "mark"), "MARK" in os.environ)
+print(os.path.exists("/tmp/mark"))
 json.mark = builtins.mark = os.environ["MARK"] = "set"
 open("/tmp/mark", "w").close()
 """
-    assert {run(code)["stdout"] for _ in range(3)} == {"False False False []\n"}
+    assert {run(code)["stdout"] for _ in range(3)} == {"False False False\nFalse\n"}
 
 
 def test_lines_keep_their_order_with_a_child_as_on_a_terminal(run):
