@@ -126,6 +126,11 @@ static json_t *parse_line(const Batch *self, const char *text, gsize size, GErro
                   "it has NUL bytes; the input must be UTF-8, not UTF-16 or compressed");
         return NULL;
     }
+    if (text[0] == '[') {
+        error_set(error, ERROR_INVALID,
+                  "it starts a JSON array; write one object a line, as jq -c '.[]' does");
+        return NULL;
+    }
     return json_parse(text, size, error);
 }
 

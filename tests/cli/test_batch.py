@@ -48,7 +48,7 @@ def test_answers_a_line_before_the_next_arrives(start):
 BAD_LINES = {
     b"print(1)": "JSON",
     b'{"code": "print(1)"': "JSON",
-    b'["print(1)"]': "object",
+    b"[": "one object a line",
     b"{}": "'code' or 'reply'",
     b'{"code": 1}': "'code'",
     b'{"cod": "print(1)"}': "'cod'",
@@ -56,7 +56,7 @@ BAD_LINES = {
     b'{"code": "1", "files": {"a": "not base64!"}}': "base64",
     b'{"code": "1", "files": {"../a": ""}}': "../a",
     b'{"code": "\xe9"}': "JSON",
-    b"[" * 100_000: "JSON",
+    b'{"id": ' + b"[" * 100_000: "JSON",
     '{"code": "1"}'.encode("utf-16"): "UTF-16",
 }
 
