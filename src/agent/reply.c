@@ -2,6 +2,8 @@
 
 #include "core/text.h"
 
+#define BLANK " \t\r\n"
+
 enum {
     MAX_CALLS = 128,
     /* Mistral's chat templates accept no other length. */
@@ -145,12 +147,15 @@ gboolean reply_add(Reply *reply, const json_t *chunk)
 
 const char *reply_answer(const Reply *reply)
 {
-    const char *text = reply->text->str, *end = strstr(text, "</think>");
+    const char *text = reply->text->str + strspn(reply->text->str, BLANK);
+    gboolean opens = g_str_has_prefix(text, "<think>");
+    /* A chat template may open the block itself. Within a line, the tag is only being quoted. */
+    const char *closer = opens ? "</think>" : "\n</think>", *end = strstr(text, closer);
 
-    if (end)
-        text = end + strlen("</think>");
-    text += strspn(text, " \t\r\n");
-    return g_str_has_prefix(text, "<think>") ? "" : text;
+    if (!end)
+        return opens ? "" : text;
+    end += strlen(closer);
+    return end + strspn(end, BLANK);
 }
 
 void tokens_add(Tokens *sum, const Tokens *more)

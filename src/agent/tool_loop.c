@@ -150,6 +150,8 @@ static void on_cell_done(Result *owned, void *data)
         g_string_append_printf(told, "[images shown to the user: %u]\n", result->images->len);
     if (!told->len)
         g_string_append(told, "[it ran, and printed nothing]\n");
+    if (self->cells == self->spec.max_cells || self->turns + 1 == self->spec.max_turns)
+        g_string_append(told, "[that was the last call for this message: now answer in words]\n");
 
     g_autofree char *text = text_new(told->str, told->len);
     call_end(self, text);
@@ -299,19 +301,20 @@ static json_t *python_tool_new(const char *name)
                      "description", "Python source.", "required", "code");
 }
 
-/* Every server understands "required" with one tool on offer; not every one a tool's name. */
+/*
+ * Servers differ least over which tools are on offer. Not all take a tool's name as the choice, and
+ * under "none" llama.cpp still shows the tools to the model, and returns its call as text.
+ */
 static void offer_tools(const ToolLoop *self, json_t *request)
 {
     gboolean is_first = self->turns == 1;
     const char *chosen = is_first ? self->spec.chosen : NULL;
-    const char *choice = is_first || g_str_equal(self->spec.choice, "none") ? self->spec.choice : "auto";
-    g_autoptr(json_t) tools = json_copy(self->spec.functions);
+    const char *choice = is_first ? self->spec.choice : "auto";
+    g_autoptr(json_t) tools =
+        g_str_equal(self->spec.choice, "none") ? json_array() : json_copy(self->spec.functions);
 
-    /* It stays on offer when it is spent, if it is alone, because past calls refer to it. */
-    if (self->spec.entry && (may_run_cell(self) || !json_array_size(tools)))
+    if (may_run_cell(self))
         json_array_insert_new(tools, 0, python_tool_new(self->spec.tool_name));
-    if (!may_run_cell(self) && !json_array_size(self->spec.functions))
-        choice = "none";
     for (size_t i = json_array_size(tools); chosen && i > 0; i--) {
         if (!g_str_equal(tool_name(json_array_get(tools, i - 1)), chosen))
             json_array_remove(tools, i - 1);

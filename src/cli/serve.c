@@ -152,6 +152,19 @@ static void announce(const Listener *listener, const ServeOptions *options, cons
         printf("token: %s\n", new_token);
 }
 
+/* OPENAI_BASE_URL may have been set for another program, so it cannot stop the server. */
+static gboolean open_model(const ModelOptions *options, Model **model, GError **error)
+{
+    g_autoptr(GError) ignored = NULL;
+    gboolean opened = model_open(options, model, options->url ? error : &ignored);
+
+    if (ignored)
+        log_event(LOG_WARNING, NULL, "no_model", "%s", ignored->message);
+    else if (*model)
+        log_event(LOG_INFO, NULL, "model_server", "%s", (*model)->endpoint);
+    return opened || ignored;
+}
+
 static int serve_main(const Settings *settings, const void *data, char **operands)
 {
     const ServeOptions *options = data;
@@ -161,7 +174,7 @@ static int serve_main(const Settings *settings, const void *data, char **operand
         given_token || options->no_auth ? NULL : text_random("", TOKEN_DIGITS);
     g_autoptr(Model) model = NULL;
     g_autoptr(Listener) owned_listener =
-        model_open(&options->model, &model, &error) ? listener_new(options->listen, &error) : NULL;
+        open_model(&options->model, &model, &error) ? listener_new(options->listen, &error) : NULL;
     const Listener *listener = owned_listener;
     Backend *gate = listener ? gate_open(settings, &error) : NULL;
 

@@ -166,6 +166,12 @@ def test_a_wrapped_decision_is_understood(ask, model, decision):
     assert ask("--json")["decision"]["code_needed"] is True
 
 
+@pytest.mark.parametrize("thought", ["", "<think>print(1)</think>", "Hm.\n</think>\n\n"])
+def test_only_real_reasoning_is_left_out(ask, model, thought):
+    model.script(f"{thought}It ends with `</think>`.")
+    assert "computed.\n\nIt ends with `</think>`.\n" in ask("--no-code")
+
+
 def test_the_key_never_reaches_a_sandbox(ask, model):
     code = "import os\nprint(dict(os.environ))"
     model.script(YES, fenced(code), "Done.")
@@ -346,8 +352,9 @@ def test_the_route_reports_a_model_that_never_spoke(server, model):
     assert answer.status_code == 502 and "no such model" in answer.json()["error"]["message"]
 
 
-def test_without_a_model_the_routes_say_how_to_get_one():
-    with serve() as server:
+@pytest.mark.parametrize("url", ["", "meant for another program"])
+def test_without_a_model_the_routes_say_how_to_get_one(url):
+    with serve(env={"OPENAI_BASE_URL": url}) as server:
         for path, body in (("/v1/ask", {"question": "?"}), ("/v1/responses", {"input": "?"})):
             answer = server.http.post(path, json=body)
             assert answer.status_code == 404 and "--model-url" in answer.json()["error"]["message"]

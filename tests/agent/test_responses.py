@@ -112,6 +112,18 @@ def test_the_agents_sdk_does_too_beside_its_own_tools(server, client, connect, m
     assert "sales-2.csv" not in model.prompt(2)
 
 
+def test_the_loop_runs_on_a_remote_back_end(server, connect, model):
+    options = ("--model-url", model.url, "--backend", server.url)
+    with serve(*options, env={"CINDERBOX_BACKEND_TOKEN": server.token}) as front:
+        client = connect(front)
+        tool = tool_with_sales(client)
+        client.containers.create(name="first use", file_ids=tool["container"]["file_ids"])
+        model.script(*ANALYSIS)
+        response = client.responses.create(model="m", input="Go.", tools=[tool], include=OUTPUTS)
+        check_analysis(client, model, response.output)
+        assert len(server.http.get("/v1/sessions").json()["sessions"]) == 2
+
+
 def test_events_come_whole_and_in_order(server, model):
     model.script(cell("open('a.txt', 'w').write('a')"), "See sandbox:/mnt/data/a.txt.")
     body = {"input": "Go.", "tools": [AUTO], "stream": True}
@@ -245,7 +257,8 @@ def test_the_last_turn_runs_no_code(respond, model, last, status):
     response = respond()
     assert response.status == status
     assert kinds(response).count(("code_interpreter_call", "completed")) == 4
-    assert [request["tool_choice"] for request in model.requests] == ["auto"] * 4 + ["none"]
+    assert ["tools" in request for request in model.requests] == [True] * 4 + [False]
+    assert "now answer" in model.last_message() and "now answer" not in model.prompt(-2)
 
 
 def test_max_tool_calls_is_kept(respond, model):
@@ -264,16 +277,21 @@ def test_a_call_that_is_cut_off_is_not_run(respond, model):
     assert (model.requests[0]["max_tokens"], model.requests[2]["max_completion_tokens"]) == (20, 15)
 
 
-@pytest.mark.parametrize("choice", [{"type": "code_interpreter"}, "required", "none"])
+@pytest.mark.parametrize("choice", [{"type": "code_interpreter"}, "required"])
 def test_tool_choice_holds_for_the_first_turn(respond, model, choice):
     model.script(cell("1"), "Done.")
     response = respond(tools=[AUTO, WEATHER], tool_choice=choice)
     first, second = model.requests
 
-    assert first["tool_choice"] == ("none" if choice == "none" else "required")
-    assert second["tool_choice"] == ("none" if choice == "none" else "auto")
-    assert len(first["tools"]) == (2 if choice == "required" else 1)
-    assert len(response.output) == (1 if choice == "none" else 2)
+    assert (first["tool_choice"], second["tool_choice"]) == ("required", "auto")
+    assert (len(first["tools"]), len(second["tools"])) == (2 if choice == "required" else 1, 2)
+    assert len(response.output) == 2
+
+
+def test_tool_choice_none_offers_and_runs_nothing(respond, model):
+    model.script(cell("1"), "Done.")
+    assert kinds(respond(tools=[AUTO, WEATHER], tool_choice="none")) == [("message", "completed")]
+    assert not any("tools" in request for request in model.requests)
 
 
 @pytest.mark.parametrize("streamed", [False, True])

@@ -170,7 +170,6 @@ void containers_create_file(Request *request)
 
     if (!subject)
         return;
-    /* The official client sends a `file_id` as JSON or in a form, by its version. */
     const char *id = request->json ? field_text(request->json, "file_id")
                                    : request_field(request, "file_id") ?: "";
     g_autoptr(GError) error = NULL;
@@ -181,7 +180,10 @@ void containers_create_file(Request *request)
         openai_fail(request, error);
         return;
     }
-    concern(request, subject->container, container_place(subject->container, blob, TRUE));
+    /* Without its origin: code may have changed an earlier copy, and this asks for a fresh one. */
+    const Blob fresh = { blob->name, NULL, blob->fd, blob->size };
+
+    concern(request, subject->container, container_place(subject->container, &fresh, TRUE));
     container_sync(subject->container, reply_with_file, request);
 }
 
