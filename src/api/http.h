@@ -119,6 +119,10 @@ gboolean request_fail_if_busy(Request *request, const Result *result);
  * queue answers 429, and any other Result goes to request_reply_result().
  */
 void request_run(Request *request, Session *session, Job *job, ResultEncoder encode);
+/* The same, with `fail` in place of request_fail_if_busy(). */
+typedef gboolean (*ResultFilter)(Request *request, const Result *result);
+void request_run_filtered(Request *request, Session *session, Job *job, ResultEncoder encode,
+                          ResultFilter fail);
 
 /* Answers 200 with server-sent events. A quiet stream is kept open with comments. */
 void request_begin_events(Request *request);

@@ -73,13 +73,14 @@ Entry *request_hold(Request *request, Entry *entry)
 typedef struct {
     Request *request;
     ResultEncoder encode;
+    ResultFilter fail;
 } RunCall;
 
 static void on_run_done(Result *result, void *data)
 {
     const RunCall *call = data;
 
-    if (request_fail_if_busy(call->request, result))
+    if (call->fail(call->request, result))
         result_free(result);
     else
         request_reply_result(call->request, result, call->encode);
@@ -87,7 +88,13 @@ static void on_run_done(Result *result, void *data)
 
 void request_run(Request *request, Session *session, Job *job, ResultEncoder encode)
 {
-    RunCall call = { request, encode };
+    request_run_filtered(request, session, job, encode, request_fail_if_busy);
+}
+
+void request_run_filtered(Request *request, Session *session, Job *job, ResultEncoder encode,
+                          ResultFilter fail)
+{
+    RunCall call = { request, encode, fail };
     Observer observer = { .done = on_run_done,
                           .data = request_own(request, g_memdup2(&call, sizeof call), g_free) };
     Run *run = session ? session_run(session, job, &observer)

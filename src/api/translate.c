@@ -92,31 +92,10 @@ gboolean translate_fail_if_unavailable(Request *request, const Result *result)
     return TRUE;
 }
 
-typedef struct {
-    Request *request;
-    ResultEncoder encode;
-} Pending;
-
-static void on_done(Result *result, void *data)
-{
-    const Pending *pending = data;
-
-    if (translate_fail_if_unavailable(pending->request, result))
-        result_free(result);
-    else
-        request_reply_result(pending->request, result, pending->encode);
-}
-
 void translate_run(Request *request, Session *session, Job *job, ResultEncoder encode)
 {
-    Pending *pending = request_own(request, g_new(Pending, 1), g_free);
-    Observer observer = { .done = on_done, .data = pending };
-
-    *pending = (Pending){ request, encode };
     request_add_header(request, "X-Run-Id", job->run_id);
-    request_on_cancel(request, (Callback)run_cancel,
-                      session ? session_run(session, job, &observer)
-                              : backend_run(request->service->backend, job, &observer));
+    request_run_filtered(request, session, job, encode, translate_fail_if_unavailable);
 }
 
 void translate_refuse_route(Request *request)
