@@ -15,9 +15,9 @@
 
 enum {
     MAX_LIST_SIZE = 4096,
-    /* Any user can hold the lock, so the wait for it has an end. */
-    LOCK_ATTEMPTS = 2500,
-    LOCK_PAUSE_US = 2000,
+    /* Every wait has an end: any user can hold the lock, for one. */
+    ATTEMPTS = 2500,
+    PAUSE_US = 2000,
 };
 
 /* Skips a last line that was cut short, which would name another process. */
@@ -110,10 +110,10 @@ static int open_home(void)
 
 static bool lock(int home_fd)
 {
-    for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++) {
+    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
         if (flock(home_fd, LOCK_EX | LOCK_NB) == 0)
             return true;
-        usleep(LOCK_PAUSE_US);
+        usleep(PAUSE_US);
     }
     return false;
 }
@@ -144,12 +144,21 @@ void delegation_leave(int home_fd)
     file_printf(home_fd, LEAF "/" MEMBERS, "0");
 }
 
+/* A supervisor that is dying cannot be moved, and keeps the leaf in use until it is gone. */
+static void remove_leaf(int home_fd)
+{
+    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+        move_members(home_fd, LEAF "/" MEMBERS, MEMBERS);
+        if (unlinkat(home_fd, LEAF, AT_REMOVEDIR) == 0 || errno != EBUSY)
+            return;
+        usleep(PAUSE_US);
+    }
+}
+
 void delegation_end(int home_fd)
 {
     /* The kernel refuses this for as long as any realm has the controller on. */
-    if (file_printf(home_fd, "cgroup.subtree_control", "-memory") == 0) {
-        move_members(home_fd, LEAF "/" MEMBERS, MEMBERS);
-        unlinkat(home_fd, LEAF, AT_REMOVEDIR);
-    }
+    if (file_printf(home_fd, "cgroup.subtree_control", "-memory") == 0)
+        remove_leaf(home_fd);
     close(home_fd);
 }
