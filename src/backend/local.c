@@ -2,6 +2,7 @@
 
 #include "backend/local_session.h"
 #include "core/error.h"
+#include "core/log.h"
 #include "core/path.h"
 #include "sandbox/execution.h"
 #include "sandbox/host.h"
@@ -19,6 +20,7 @@ typedef struct {
     Pool *pool;
     GQueue waiting; /* of Ticket */
     guint running;
+    guint second_tries; /* waiting or running */
     Timer *idle_check;
     GQueue sessions;
 } Local;
@@ -33,6 +35,8 @@ typedef struct {
     guint recipe;
     GStrv own_modules;
     gboolean admitted;
+    gboolean has_streamed;
+    gboolean is_second_try;
     Order *order;
     Guest *guest;
     Execution *execution;
@@ -61,6 +65,7 @@ static void ticket_finish(Result *result, void *data)
         self->running--;
     else
         g_queue_remove(&self->waiting, ticket);
+    self->second_tries -= ticket->is_second_try;
     order_cancel(ticket->order);
     job_unref(ticket->job);
     g_strfreev(ticket->own_modules);
@@ -90,8 +95,35 @@ static void on_output(Stream stream, const char *bytes, gsize size, void *data)
 {
     Ticket *ticket = data;
 
-    if (ticket->observer.output)
-        ticket->observer.output(stream, bytes, size, ticket->observer.data);
+    if (!ticket->observer.output)
+        return;
+    ticket->has_streamed = TRUE;
+    ticket->observer.output(stream, bytes, size, ticket->observer.data);
+}
+
+/* A run leaves nothing behind, so one that others crowded out can start over unnoticed. */
+static void on_executed(Result *result, void *data)
+{
+    Ticket *ticket = data;
+    Local *self = ticket->local;
+    Guest *guest = ticket->guest;
+
+    if (!result->crowded_out || ticket->has_streamed || ticket->is_second_try ||
+        !ticket->observer.done) {
+        ticket_finish(result, ticket);
+        return;
+    }
+    log_event(LOG_WARNING, ticket->job->run_id, "run_requeued", "the host ran out of memory");
+    result_free(result);
+    ticket->guest = NULL;
+    ticket->execution = NULL;
+    ticket->admitted = FALSE;
+    ticket->is_second_try = TRUE;
+    self->running--;
+    self->second_tries++;
+    g_queue_push_head(&self->waiting, ticket);
+    admit(self);
+    guest_free(guest);
 }
 
 static void on_guest(Guest *guest, const char *failure, void *data)
@@ -102,10 +134,22 @@ static void on_guest(Guest *guest, const char *failure, void *data)
     ticket->guest = guest;
     if (guest)
         ticket->execution = execution_start(ticket->local->pool, guest, ticket->kind, ticket->job,
-                                            FALSE, &(Observer){ on_output, ticket_finish, ticket });
+                                            FALSE, &(Observer){ on_output, on_executed, ticket });
     else
         ticket_finish(result_new_refused(REFUSAL_NOT_SENT, "Cannot make a sandbox: %s.", failure),
                       ticket);
+}
+
+static gboolean has_memory_for_another(const Local *self)
+{
+    gint64 limit_bytes = self->settings->limits.memory_bytes;
+    guint runs = self->running + 1;
+
+    /* Hoping that they stay small has just failed. */
+    if (self->second_tries)
+        return host_spare_bytes() / runs >= limit_bytes;
+    /* Those that run may be about to grow too, but no faster than the cores let them. */
+    return host_spare_bytes() >= MIN(runs, (guint)host_cores()) * host_likely_bytes(limit_bytes);
 }
 
 /* A run whose template is still starting keeps its place, and lets others pass. */
@@ -117,9 +161,7 @@ static void admit_up_to(Local *self, guint capacity)
         Ticket *ticket = link->data;
 
         next = link->next;
-        /* Those that run may be about to grow too, but no faster than the cores let them. */
-        if (self->running && !host_has_memory_for(MIN(self->running + 1, (guint)host_cores()),
-                                                  settings->limits.memory_bytes))
+        if (self->running && !has_memory_for_another(self))
             break;
         if (!pool_prepare(self->pool, &ticket->recipe, ticket->own_modules))
             continue;
@@ -206,7 +248,8 @@ static Session *local_open_session(Backend *backend, const SessionSpec *spec, GE
 {
     Local *self = (Local *)backend;
 
-    if (self->sessions.length && !host_has_memory_for(1, self->settings->limits.memory_bytes)) {
+    if (self->sessions.length &&
+        host_spare_bytes() < host_likely_bytes(self->settings->limits.memory_bytes)) {
         error_set(error, ERROR_BUSY, "the host has no memory for another session");
         return NULL;
     }

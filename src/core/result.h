@@ -90,6 +90,7 @@ typedef struct {
     const char *backend;
     const char *isolation;
     const char *memory_enforcement; /* "cgroup" or "polling"; NULL if remote or never run */
+    gboolean crowded_out;           /* `unavailable` because the host lacked the memory */
 } Result;
 
 /* An empty, successful Result. */

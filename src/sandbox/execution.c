@@ -1,8 +1,11 @@
 #include "sandbox/execution.h"
 
+#include <sys/wait.h>
+
 #include "core/error.h"
 #include "core/log.h"
 #include "sandbox/files.h"
+#include "sandbox/host.h"
 #include "sandbox/verdict.h"
 
 enum {
@@ -34,6 +37,7 @@ struct Execution {
     Step step;
     Timer *timer;
     gboolean is_watched;
+    gint64 oom_kills; /* on the whole host, when the watch began; -1 if there is no need to know */
     gboolean is_querying; /* the delay, so the end must wait for that answer */
     gint64 started_us;
     gint64 allowed_us;
@@ -87,6 +91,15 @@ static void reach_verdict(Execution *self, gboolean has_files)
         finish(self);
 }
 
+/* With no cgroup to count them, the kernel's kills show only in the host's total. */
+static gboolean was_killed_by_host(const Execution *self)
+{
+    int status = self->guest->exit.wait_status;
+
+    return self->oom_kills >= 0 && !self->seen.stop && self->guest->has_ended &&
+           WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL && host_oom_kills() > self->oom_kills;
+}
+
 static void on_status(const CellStatus *status, void *data)
 {
     Execution *self = data;
@@ -95,6 +108,8 @@ static void on_status(const CellStatus *status, void *data)
     if (status) {
         self->seen.cell = *status;
         self->seen.killed_for = cell_take_kills(cell, status);
+        if (self->seen.killed_for == N_LIMITS && was_killed_by_host(self))
+            self->seen.killed_for = LIMIT_HOST_MEMORY;
         if (self->seen.killed_for == LIMIT_HOST_MEMORY && !self->seen.fault)
             self->seen.fault = "the host has run out of memory";
     } else if (!self->seen.fault) {
@@ -206,6 +221,8 @@ static void on_timer(void *data)
     } else if (!self->is_watched) {
         self->is_watched = TRUE;
         cell_watch_memory(guest->cell, +1);
+        if (!cell_has(&guest->cell->terms, GUEST_CGROUP))
+            self->oom_kills = host_oom_kills();
         timer_start(self->timer, remaining_ms(self));
     } else if (pool_was_crowded(self->pool, self->started_us)) {
         self->is_querying = TRUE;
@@ -274,6 +291,7 @@ Execution *execution_start(Pool *pool, Guest *guest, TaskKind kind, Job *job, gb
         in_session,
         *observer,
         .timer = timer_new(on_timer, self),
+        .oom_kills = -1,
         .allowed_us = job_timeout_ms(job, limits) * 1000,
         .seen = { kind, job, limits, .killed_for = N_LIMITS },
     };

@@ -55,20 +55,38 @@ gboolean host_has_idle_core(void)
     return read_number("/proc/loadavg", 3) <= host_cores();
 }
 
-gboolean host_has_memory_for(guint sandboxes, gint64 limit_bytes)
+static const Headroom *headroom(void)
 {
-    static Headroom headroom;
+    static Headroom opened;
+
+    if (!opened.total_bytes)
+        opened = headroom_open();
+    return &opened;
+}
+
+gint64 host_spare_bytes(void)
+{
     static gint64 bytes, read_at_us;
     gint64 now_us = g_get_monotonic_time();
 
-    if (!read_at_us)
-        headroom = headroom_open();
     if (!read_at_us || now_us - read_at_us > HEADROOM_FRESH_US) {
-        bytes = headroom_bytes(&headroom);
+        bytes = headroom_bytes(headroom());
         read_at_us = now_us;
     }
-    /* A limit that is large for the host is seldom reached, and must not leave it idle. */
-    return bytes >= sandboxes * MIN(limit_bytes, headroom.total_bytes / 8);
+    return bytes;
+}
+
+gint64 host_likely_bytes(gint64 limit_bytes)
+{
+    return MIN(limit_bytes, headroom()->total_bytes / 8);
+}
+
+gint64 host_oom_kills(void)
+{
+    char text[4096];
+
+    file_read(AT_FDCWD, "/proc/vmstat", text, sizeof text);
+    return labelled_number(text, "\noom_kill ");
 }
 
 /* As a container is, unless it has the profile that we ship. */

@@ -7,8 +7,11 @@
 int host_cores(void);
 /* Whether a core has nothing to do at this moment. */
 gboolean host_has_idle_core(void);
-/* Whether that many more sandboxes could grow. The inits stop those that take too much after all.
- */
-gboolean host_has_memory_for(guint sandboxes, gint64 limit_bytes);
+/* What sandboxes may still take. The inits stop those that take too much after all. */
+gint64 host_spare_bytes(void);
+/* What to set aside for a sandbox. A limit that is large for the host is seldom reached. */
+gint64 host_likely_bytes(gint64 limit_bytes);
+/* How many processes the kernel has ever killed for lack of memory, anywhere. */
+gint64 host_oom_kills(void);
 /* The advice for a host on which a sandbox could not be built, given what went wrong. */
 const char *host_remedy(const char *failure);

@@ -138,6 +138,7 @@ static void judge(Result *result, Guest *guest, const Observations *seen)
                                   : WEXITSTATUS(status);
     if (seen->fault) {
         result_fail(result, STATUS_UNAVAILABLE, "The sandbox failed: %s.", seen->fault);
+        result->crowded_out = seen->killed_for == LIMIT_HOST_MEMORY;
     } else if (judge_limits(result, guest, seen)) {
         return;
     } else if (result->exit_status && seen->cell.host_disk_full) {
