@@ -10,7 +10,6 @@ enum {
     /* A template that produces no guest for this long has hung. */
     FORK_PATIENCE_MS = 5000,
     IDLE_MS = 2,
-    MIN_SERVICE_SPARES = 4,
 };
 
 /* The guests of one recipe. */
@@ -40,7 +39,8 @@ struct Pool {
     Launcher *launcher;
     Cells *cells;
     Stock stocks[N_RECIPES];
-    guint spares;
+    guint spares; /* of each recipe in demand; an idle service keeps twice as many */
+    gboolean is_idle;
     Timer *refill, *idle;
     guint load;
     gint64 crowded_at_us;
@@ -217,7 +217,7 @@ static guint stock_fork_bespoke(Stock *stock, guint *general_orders)
 static guint stock_refill(Stock *stock)
 {
     g_autoptr(GError) error = NULL;
-    guint wanted = stock->in_demand ? stock->pool->spares : 0;
+    guint wanted = stock->in_demand ? stock->pool->spares * (stock->pool->is_idle ? 2 : 1) : 0;
 
     for (Order *order; stock->ready.length && (order = stock_find_order(stock, NULL));)
         order_finish(order, g_queue_pop_head(&stock->ready), NULL);
@@ -265,11 +265,17 @@ static void pool_refill(void *data)
         timer_start(pool->idle, IDLE_MS);
 }
 
-/* A rehearsal halves the time of a small run and doubles its work, so it is for idle moments. */
+/*
+ * A fork takes a core from the run or the reply beside it, and a rehearsal halves the time of a
+ * small run but doubles its work. So a service does both in its idle moments.
+ */
 static void on_idle(void *data)
 {
     Pool *pool = data;
 
+    if (!pool->is_idle)
+        pool_wake(pool);
+    pool->is_idle = TRUE;
     for (guint recipe = 0; recipe < N_RECIPES; recipe++) {
         for (GList *link = pool->stocks[recipe].ready.head; link; link = link->next) {
             Guest *guest = link->data;
@@ -366,9 +372,7 @@ Pool *pool_new(const Settings *settings, Launcher *launcher, Callback warmed, vo
     Pool *pool = g_new(Pool, 1);
 
     *pool = (Pool){ settings, launcher, .warmed = warmed, .data = data };
-    pool->spares = settings->workload == WORKLOAD_ONCE    ? 0
-                   : settings->workload == WORKLOAD_BATCH ? at_once
-                                                          : MAX(at_once, MIN_SERVICE_SPARES);
+    pool->spares = settings->workload == WORKLOAD_ONCE ? 0 : at_once;
     pool->cells = cells_new(launcher, 4 * pool->spares + 1, on_cells_changed, pool);
     pool->refill = timer_new(pool_refill, pool);
     pool->idle = timer_new(on_idle, pool);
@@ -426,6 +430,7 @@ void pool_add_load(Pool *pool, int change)
     if (pool->load > (guint)host_cores())
         pool->crowded_at_us = g_get_monotonic_time();
     pool->load += change;
+    pool->is_idle = FALSE;
     if (pool->load)
         timer_stop(pool->idle);
     else
