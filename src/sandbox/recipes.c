@@ -204,6 +204,40 @@ static void add_awaited_modules(GPtrArray *names, GBytes *source)
         g_ptr_array_add(names, g_strdup("sklearn"));
 }
 
+/* Importing the package does not import these, though a library in the template may have. */
+static const char *const separate_submodules[] = {
+    "collections.abc",  "concurrent.futures", "email.message",        "email.utils",
+    "http.client",      "importlib.metadata", "importlib.resources",  "importlib.util",
+    "logging.handlers", "matplotlib.pyplot",  "multiprocessing.pool", "PIL.Image",
+    "unittest.mock",    "urllib.error",       "urllib.parse",         "urllib.request",
+    "xml.etree",
+};
+
+static gboolean has_phrase(const char *start, const char *end, const char *keyword,
+                           const char *name)
+{
+    char phrase[64];
+
+    g_snprintf(phrase, sizeof phrase, "%s %s", keyword, name);
+    return find(start, end, phrase) != NULL;
+}
+
+/* A program that forgets to import one must fail here as it would anywhere else. */
+static void add_half_imported_modules(GPtrArray *names, GBytes *source)
+{
+    gsize size = 0;
+    const char *start = source ? g_bytes_get_data(source, &size) : NULL;
+
+    for (gsize i = 0; size && i < G_N_ELEMENTS(separate_submodules); i++) {
+        const char *name = separate_submodules[i], *dot = strchr(name, '.'), *end = start + size;
+        g_autofree char *package = find(start, end, dot) ? g_strndup(name, dot - name) : NULL;
+
+        if (package && has_phrase(start, end, "import", package) &&
+            !has_phrase(start, end, "import", name) && !has_phrase(start, end, "from", name))
+            g_ptr_array_add(names, g_steal_pointer(&package));
+    }
+}
+
 GStrv job_own_modules(const Job *job)
 {
     GPtrArray *names = g_ptr_array_new();
@@ -221,6 +255,7 @@ GStrv job_own_modules(const Job *job)
         add_configured_modules(names, *entry, strchrnul(*entry, '='));
     add_awaited_modules(names, job->setup);
     add_awaited_modules(names, job->code);
+    add_half_imported_modules(names, job->code);
     add_written_modules(names, job->setup);
     add_written_modules(names, job->code);
     g_ptr_array_add(names, NULL);
