@@ -170,7 +170,7 @@ def create_tool(
             else:
                 fresh: JobOptions = {"files": inputs or None, "packages": packages, **options}
                 result = await aio.run(code, **fresh)
-        except Error as error:
+        except (Error, OSError) as error:
             result = Result.from_error(error)
         return result.summary(max_chars), _artifact(result)
 

@@ -113,9 +113,10 @@ class _Judge:
             return current.verdict
         if blocking:
             return await self._check(current)
-        if not current.task or current.task.get_loop() is not asyncio.get_running_loop():
-            current.task = asyncio.create_task(self._check(current))
-        return await current.task
+        task = current.task
+        if not task or task.cancelled() or task.get_loop() is not asyncio.get_running_loop():
+            task = current.task = asyncio.create_task(self._check(current))
+        return await task
 
 
 class _PythonRequirement(Requirement):

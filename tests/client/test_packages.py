@@ -337,7 +337,7 @@ def test_idle_sets_are_closed_and_a_dead_one_is_replaced(settings, index):
             assert server.run(**version_of(f"p{number}"))["status"] == "ok"
         wait_until(lambda: 4 <= len(launchers()) <= 6)
         for pid in launchers():
-            os.kill(next(descendants(pid)), signal.SIGKILL)
+            os.kill(pid, signal.SIGKILL)
         wait_until(lambda: not launchers())
         assert server.run(**version_of("p7"))["status"] == "ok"
 

@@ -25,9 +25,10 @@ static Run *packages_run(Backend *backend, Job *job, const Observer *observer)
     g_autoptr(GError) error = NULL;
     Backend *chosen = choose(backend, job->packages, &error);
 
-    if (!chosen)
-        return run_new_finished(result_new_refused(REFUSAL_JOB, "%s", error->message), observer);
-    return backend_run(chosen, job, observer);
+    if (chosen)
+        return backend_run(chosen, job, observer);
+    g_assert(error);
+    return run_new_finished(result_new_refused(REFUSAL_JOB, "%s", error->message), observer);
 }
 
 static Session *packages_open_session(Backend *backend, const SessionSpec *spec, GError **error)

@@ -156,12 +156,13 @@ static gboolean site_install(Site *site, GError **error)
 
 static void on_probed(Result *result, void *data)
 {
-    g_autoptr(Result) owned = result;
+    gboolean is_missing = result->refusal == REFUSAL_JOB;
     g_autoptr(GError) error = NULL;
     Site *site = data;
 
     site->probe = NULL;
-    if (result->refusal == REFUSAL_JOB) {
+    result_free(result);
+    if (is_missing) {
         if (!site_install(site, &error))
             site_fail(site, error->code, error->message);
         return;
