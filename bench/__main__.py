@@ -7,7 +7,12 @@ import re
 from pathlib import Path
 
 from . import targets
+from .features import features
 from .measure import Row, number
+from .peers import peers
+
+# Each prints a table of its own, and runs only when it is named.
+SURVEYS = {"peers": peers, "features": features}
 
 
 def describe_machine() -> str:
@@ -56,17 +61,25 @@ def main() -> None:
     parts = {part.__name__: part for part in targets.ALL}
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument(
-        "parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}; default all"
+        "parts",
+        nargs="*",
+        metavar="PART",
+        help=f"of {', '.join(parts)} (default all of these), or {' or '.join(SURVEYS)}",
     )
     parser.add_argument("--plot", metavar="PNG", help="draw the rows that have a target")
     options = parser.parse_args()
-    if unknown := set(options.parts) - set(parts):
+    if unknown := set(options.parts) - {*parts, *SURVEYS}:
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
 
     print(describe_machine(), end="\n\n")
+    for name in filter(SURVEYS.__contains__, options.parts):
+        SURVEYS[name]()
+    chosen = [name for name in options.parts or parts if name in parts]
+    if not chosen:
+        return
     print("| Work | cinderbox | Peer | Its figure | Ratio | Target |\n|---|--:|---|--:|--:|---|")
     rows = []
-    for name in options.parts or parts:
+    for name in chosen:
         for row in parts[name]():
             print(format_row(row), flush=True)
             rows.append(row)

@@ -44,6 +44,15 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def print_table(header: list[str], rows: Iterable[list[str]], text_columns: int = 1) -> None:
+    """Markdown, a row at a time. The columns after the text are figures."""
+    print("|", " | ".join(header), "|")
+    print("|---" * text_columns + "|--:" * (len(header) - text_columns) + "|")
+    for row in rows:
+        print("|", " | ".join(row + [""] * (len(header) - len(row))), "|", flush=True)
+    print()
+
+
 def summarize(seconds: list[float]) -> Figure:
     """The median, and the 99th percentile if there are samples enough for one."""
     p99 = statistics.quantiles(seconds, n=100)[98] * 1000 if len(seconds) >= 100 else None

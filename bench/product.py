@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from .measure import JOBS
 
@@ -49,6 +50,25 @@ def serve(*options: str) -> Iterator[tuple[str, int]]:
     ) as server:
         assert server.stdout
         yield server.stdout.readline().split()[-1], server.pid
+
+
+class Coprocess(subprocess.Popen[bytes]):
+    """A command that answers each line of JSON with another."""
+
+    def __init__(self, command: list[str], environment: dict[str, str]) -> None:
+        super().__init__(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+
+    def ask(self, message: object) -> Any:
+        assert self.stdin and self.stdout
+        self.stdin.write(json.dumps(message).encode() + b"\n")
+        self.stdin.flush()
+        if answer := self.stdout.readline():
+            return json.loads(answer)
+        raise EOFError(self.args)
+
+
+def coprocess(command: str) -> Coprocess:
+    return Coprocess([BINARY, command, "--log-level=error"], ENVIRONMENT)
 
 
 def _descendants(pid: int) -> Iterator[int]:
