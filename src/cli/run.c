@@ -1,4 +1,5 @@
 #include <signal.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/command.h"
@@ -138,9 +139,10 @@ static int conclude(Running *self, const RunOptions *options)
 
     if (result && options->json)
         write_json(self->writers[STREAM_STDOUT], result);
+    if (self->writers[STREAM_STDERR] != self->writers[STREAM_STDOUT])
+        writer_close(self->writers[STREAM_STDERR]);
     int errnum = writer_close(self->writers[STREAM_STDOUT]);
 
-    writer_close(self->writers[STREAM_STDERR]);
     if (errnum && errnum != EPIPE)
         return cli_fail(EXIT_UNAVAILABLE, "cannot write the output: %s", g_strerror(errnum));
     if (!result)
@@ -150,6 +152,15 @@ static int conclude(Running *self, const RunOptions *options)
     if ((options->out || !options->json) && !cli_save(result, options->out, options->overwrite))
         return EXIT_UNAVAILABLE;
     return result->exit_status ?: result->status != STATUS_OK;
+}
+
+/* As on a terminal or after 2>&1, where only one queue for both keeps their order. */
+static gboolean streams_are_joined(void)
+{
+    struct stat out, err;
+
+    return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 &&
+           out.st_dev == err.st_dev && out.st_ino == err.st_ino;
 }
 
 static int run_main(const Settings *settings, const void *own, char **operands)
@@ -164,7 +175,8 @@ static int run_main(const Settings *settings, const void *own, char **operands)
     if (!gate)
         return cli_report(error);
     self.writers[STREAM_STDOUT] = writer_new(STDOUT_FILENO, on_progress, &self);
-    self.writers[STREAM_STDERR] = writer_new(STDERR_FILENO, NULL, NULL);
+    self.writers[STREAM_STDERR] =
+        streams_are_joined() ? self.writers[STREAM_STDOUT] : writer_new(STDERR_FILENO, NULL, NULL);
     cli_on_stop_signals(stop, &self);
     self.run =
         backend_run(gate, job, &(Observer){ options->json ? NULL : on_output, on_done, &self });
