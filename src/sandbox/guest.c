@@ -10,6 +10,10 @@ enum {
     CHUNK_BYTES = 64 * 1024,
     /* More than a pipe can hold, so a drain ends even while something goes on writing. */
     DRAIN_CHUNKS = 20,
+    /* See stream_pace(). */
+    REST_MS = 1,
+    SMALL_READS_BEFORE_REST = 100,
+    SMALL_READS_AFTER_LARGE = 300,
 };
 
 static void take_output(GuestInput *input, const char *bytes, gsize size)
@@ -27,6 +31,29 @@ static void take_output(GuestInput *input, const char *bytes, gsize size)
     }
 }
 
+static void on_rested(void *data)
+{
+    GuestInput *input = data;
+
+    if (input->watch)
+        watch_set_events(input->watch, EPOLLIN);
+}
+
+/*
+ * Waking us costs a program many times what printing a line does, so a stream of many small writes
+ * is left to collect in its pipe between reads. One that might fill the pipe meanwhile is not.
+ */
+static void stream_pace(GuestInput *input, gsize size)
+{
+    if (size > CHUNK_BYTES / 2) {
+        input->small_reads = -SMALL_READS_AFTER_LARGE;
+    } else if (++input->small_reads > SMALL_READS_BEFORE_REST) {
+        input->rest = input->rest ?: timer_new(on_rested, input);
+        watch_set_events(input->watch, 0);
+        timer_start(input->rest, REST_MS);
+    }
+}
+
 /* Returns whether there may be more. */
 static gboolean input_read(GuestInput *input)
 {
@@ -38,10 +65,12 @@ static gboolean input_read(GuestInput *input)
     ssize_t size = read(input->fd, chunk, sizeof chunk);
     gboolean at_end = size == 0 || (size < 0 && errno != EAGAIN);
 
-    if (size > 0 && input->capture)
+    if (size > 0 && input->capture) {
+        stream_pace(input, size);
         take_output(input, chunk, size);
-    else if (size > 0)
+    } else if (size > 0) {
         claims_feed(claims, chunk, size);
+    }
     if (at_end || (input->capture && capture_size(input->capture) > input->guest->flood_bytes))
         g_clear_pointer(&input->watch, watch_free);
     return size == sizeof chunk || (size > 0 && !input->capture);
@@ -53,12 +82,33 @@ static void input_drain(GuestInput *input)
         continue;
 }
 
+static void stream_stop_pacing(GuestInput *input)
+{
+    input->small_reads = 0;
+    on_rested(input);
+}
+
+/* What has collected in one stream was written before what has just come on the other. */
+static void catch_up_with(const GuestInput *input)
+{
+    GuestInput *streams = input->guest->streams;
+    GuestInput *other = &streams[input == &streams[STREAM_STDOUT] ? STREAM_STDERR : STREAM_STDOUT];
+
+    if (other->small_reads > SMALL_READS_BEFORE_REST) {
+        stream_stop_pacing(other);
+        input_read(other);
+    }
+    other->small_reads = MIN(other->small_reads, 0);
+}
+
 static void on_readable(guint32 events, void *data)
 {
     GuestInput *input = data;
     Guest *guest = input->guest;
     Phase before = guest->claims->phase;
 
+    if (input->capture)
+        catch_up_with(input);
     input_read(input);
     if (before != PHASE_IDLE && guest->claims->phase == PHASE_IDLE && guest->handler.idle)
         guest->handler.idle(guest, guest->handler.data);
@@ -148,6 +198,7 @@ Guest *guest_new(Template *template, Cell *cell, const Limits *limits, const Gue
 static void input_clear(GuestInput *input)
 {
     watch_free(input->watch);
+    timer_free(input->rest);
     fd_close(&input->fd);
     capture_free(input->capture);
 }
@@ -226,6 +277,8 @@ void guest_rehearse(Guest *guest)
 void guest_send(Guest *guest, TaskKind kind, const Job *job, gboolean hurry)
 {
     claims_begin(guest->claims, kind == TASK_CELL);
+    for (Stream stream = 0; stream < N_STREAMS; stream++)
+        stream_stop_pacing(&guest->streams[stream]);
     if (kind != TASK_CELL && job->stdin_data)
         guest->stdin_feed = feed_new(fd_steal(&guest->stdin_fd), job->stdin_data);
     else if (kind != TASK_CELL && job->stdin_fd >= 0)

@@ -22,6 +22,8 @@ typedef struct {
     int fd;
     Watch *watch;
     Capture *capture; /* NULL for the channel */
+    int small_reads;  /* in a row, of this stream alone */
+    Timer *rest;      /* while it runs, `watch` is off */
 } GuestInput;
 
 struct Guest {

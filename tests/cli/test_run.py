@@ -3,9 +3,10 @@
 import json
 import os
 import signal
+import subprocess
 
 import pytest
-from harness import cinderbox
+from harness import BINARY, cinderbox, environment
 from plain import has_module
 
 WRITE = "open('a.txt', 'w').write({!r})"
@@ -195,3 +196,15 @@ def test_a_stalled_stdout_loses_nothing_and_times_nothing_out(start):
     assert command.stderr.readline() == b"printed\n"
     assert len(command.stdout.read()) == 3_000_001
     assert command.wait(20) == 0
+
+
+def test_a_torrent_of_lines_is_whole_and_comes_before_a_later_error():
+    code = "import sys\nfor n in range(20000): print(n)\nsys.exit('the end')"
+    done = subprocess.run(
+        [BINARY, "run", "-c", code],
+        input=b"",
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        env=environment(),
+    )
+    assert done.stdout.decode().splitlines() == [*map(str, range(20000)), "the end"]
