@@ -31,8 +31,8 @@ typedef enum {
     /* On a cell's file socket. Each is answered with `errnum`; text is a normalized path. */
     MESSAGE_LIST,   /* answered with a file of Entry records */
     MESSAGE_OPEN,   /* answered with a descriptor */
-    MESSAGE_CREATE, /* answered with a descriptor of a nameless new file */
-    MESSAGE_COMMIT, /* names that file, or drops it if text is empty; answered with stamp */
+    MESSAGE_CREATE, /* id: a slot; answered with a descriptor of a nameless new file */
+    MESSAGE_COMMIT, /* names the slot's file, or drops it if text is empty; answered with stamp */
     MESSAGE_DELETE,
 
     /* To and from the keeper of packages, which also sends MESSAGE_READY: see its header. */

@@ -10,8 +10,8 @@
 #include "core/message.h"
 #include "launcher/util.h"
 
-/* A file is written under this name first, so that a failed write destroys nothing. */
-#define INCOMING ".cinderbox-incoming"
+/* A file is written under this name and its slot first, so that a failed write destroys nothing. */
+#define INCOMING ".cinderbox-incoming-"
 
 typedef struct {
     FILE *out;
@@ -75,7 +75,7 @@ static void list_directory(Listing *listing, int parent_fd, const char *name, si
             list_entry(listing, ENTRY_TOO_MANY, (Stamp){ 0 }, size);
         } else if (fstatat(fd, entry->d_name, &info, AT_SYMLINK_NOFOLLOW) < 0 ||
                    info.st_dev != listing->device || strcmp(entry->d_name, "__pycache__") == 0 ||
-                   strcmp(listing->path, INCOMING) == 0) {
+                   strncmp(listing->path, INCOMING, strlen(INCOMING)) == 0) {
             continue;
         } else if (size > PATH_MAX_BYTES || depth > PATH_MAX_DEPTH) {
             list_entry(listing, ENTRY_TOO_DEEP, (Stamp){ info.st_ino }, size);
@@ -106,23 +106,23 @@ static int list_files(int work_fd)
     return fclose(listing.out) == 0 ? fd_steal(&fd) : -1;
 }
 
-static int create_file(int work_fd)
+static int create_file(int work_fd, const char *incoming)
 {
-    unlinkat(work_fd, INCOMING, 0);
-    return path_open_beneath(work_fd, INCOMING, O_WRONLY | O_CREAT | O_EXCL);
+    unlinkat(work_fd, incoming, 0);
+    return path_open_beneath(work_fd, incoming, O_WRONLY | O_CREAT | O_EXCL);
 }
 
-static int commit_file(int work_fd, const char *path, Stamp *stamp)
+static int commit_file(int work_fd, const char *incoming, const char *path, Stamp *stamp)
 {
     const char *leaf;
     auto_fd int parent = *path ? path_open_parent(work_fd, path, true, &leaf) : -1;
     struct stat info;
 
-    if (parent < 0 || renameat(work_fd, INCOMING, parent, leaf) < 0 ||
+    if (parent < 0 || renameat(work_fd, incoming, parent, leaf) < 0 ||
         fstatat(parent, leaf, &info, AT_SYMLINK_NOFOLLOW) < 0) {
         int why = errno;
 
-        unlinkat(work_fd, INCOMING, 0);
+        unlinkat(work_fd, incoming, 0);
         errno = why;
         return -1;
     }
@@ -131,19 +131,19 @@ static int commit_file(int work_fd, const char *path, Stamp *stamp)
 }
 
 /* Where the file system does not hold the limit itself. Measuring is slow, so it is done last. */
-static bool incoming_fits(const Cell *cell, int64_t *file_bytes)
+static bool incoming_fits(const Cell *cell, const char *incoming, int64_t *file_bytes)
 {
     struct stat info;
 
     if (!cell->polls_disk ||
-        fstatat(cell->scratch_fds[0], INCOMING, &info, AT_SYMLINK_NOFOLLOW) < 0)
+        fstatat(cell->scratch_fds[0], incoming, &info, AT_SYMLINK_NOFOLLOW) < 0)
         return true;
     *file_bytes += info.st_blocks * 512;
     if (*file_bytes > cell->plan.disk_bytes)
         *file_bytes = cell->kind->file_bytes(cell);
     if (*file_bytes <= cell->plan.disk_bytes)
         return true;
-    unlinkat(cell->scratch_fds[0], INCOMING, 0);
+    unlinkat(cell->scratch_fds[0], incoming, 0);
     errno = EFBIG;
     return false;
 }
@@ -166,19 +166,21 @@ bool files_serve(const Cell *cell, int socket, int64_t *file_bytes)
     Packet packet;
     Message *message = &packet.message;
     auto_fd int fd = -1;
+    char incoming[sizeof INCOMING + 10];
     int result;
 
     if (packet_receive(socket, &packet, 0) < 0)
         return false;
+    snprintf(incoming, sizeof incoming, INCOMING "%u", message->id);
     if (message->type == MESSAGE_LIST)
         result = fd = list_files(work_fd);
     else if (message->type == MESSAGE_OPEN)
         result = fd = path_open_beneath(work_fd, packet.text, O_RDONLY);
     else if (message->type == MESSAGE_CREATE)
-        result = fd = create_file(work_fd);
+        result = fd = create_file(work_fd, incoming);
     else if (message->type == MESSAGE_COMMIT)
-        result = incoming_fits(cell, file_bytes)
-                     ? commit_file(work_fd, packet.text, &message->stamp)
+        result = incoming_fits(cell, incoming, file_bytes)
+                     ? commit_file(work_fd, incoming, packet.text, &message->stamp)
                      : -1;
     else
         result = delete_file(work_fd, packet.text);

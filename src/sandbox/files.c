@@ -11,18 +11,29 @@
 #define LOCK_FOR_SCOPE(cell) \
     G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(&(cell)->lock)
 
+enum {
+    /* Waiting for the init costs more than a small file does, so it is asked this much at once. */
+    WINDOW = 16,
+};
+
 typedef struct {
     Entry entry;
     char path[];
 } Listed;
 
+/* Each question needs its hear(), in order, which also reports a failure here. */
+static void tell(Cell *cell, MessageType type, guint slot, const char *path)
+{
+    if (message_send(cell->files_fd, &(Message){ type, slot }, path, NULL, 0) < 0)
+        shutdown(cell->files_fd, SHUT_RDWR);
+}
+
 /* Returns -1 with errno set, or else the descriptor that came with the answer, or 0. */
-static int ask(Cell *cell, MessageType type, const char *path, Stamp *stamp)
+static int hear(Cell *cell, Stamp *stamp)
 {
     Packet packet;
 
-    if (message_send(cell->files_fd, &(Message){ type }, path, NULL, 0) < 0 ||
-        packet_receive(cell->files_fd, &packet, 0) < 0) {
+    if (packet_receive(cell->files_fd, &packet, 0) < 0) {
         /* A late answer must not be taken for the answer to the next question. */
         if (errno == EAGAIN)
             shutdown(cell->files_fd, SHUT_RDWR);
@@ -32,6 +43,12 @@ static int ask(Cell *cell, MessageType type, const char *path, Stamp *stamp)
         *stamp = packet.message.stamp;
     errno = packet.message.errnum;
     return errno ? -1 : MAX(packet.fds[0], 0);
+}
+
+static int ask(Cell *cell, MessageType type, const char *path)
+{
+    tell(cell, type, 0, path);
+    return hear(cell, NULL);
 }
 
 static void remember(Cell *cell, const char *path, const Stamp *stamp)
@@ -57,32 +74,45 @@ static gboolean fail_to_write(const Cell *cell, const char *path, int errnum, GE
     return error_from_errno(error, errnum, "cannot write '%s'", path);
 }
 
-/* From `data` if that is given, else from `source_fd`. */
-static gboolean put(Cell *cell, const char *path, GBytes *data, int source_fd, GError **error)
+/* Hears of a new file and fills it, from `data` or else from `source_fd`. Returns 0 or an errno. */
+static int fill(Cell *cell, GBytes *data, int source_fd)
 {
-    LOCK_FOR_SCOPE(cell);
-    auto_fd int fd = ask(cell, MESSAGE_CREATE, NULL, NULL);
-    Stamp stamp;
+    auto_fd int fd = hear(cell, NULL);
 
     if (fd < 0 || !(data ? fd_write_all(fd, g_bytes_get_data(data, NULL), g_bytes_get_size(data))
-                         : copy_file(fd, source_fd))) {
-        int why = errno;
+                         : copy_file(fd, source_fd)))
+        return errno;
+    return 0;
+}
 
-        ask(cell, MESSAGE_COMMIT, NULL, NULL);
-        return fail_to_write(cell, path, why, error);
+/* At most WINDOW. The error is that of the first to fail. */
+static gboolean put(Cell *cell, InputFile *const *files, guint count, int source_fd, GError **error)
+{
+    LOCK_FOR_SCOPE(cell);
+    int errnums[WINDOW];
+    gboolean ok = TRUE;
+
+    for (guint i = 0; i < count; i++)
+        tell(cell, MESSAGE_CREATE, i, NULL);
+    for (guint i = 0; i < count; i++)
+        errnums[i] = fill(cell, files[i]->data, source_fd);
+    for (guint i = 0; i < count; i++)
+        tell(cell, MESSAGE_COMMIT, i, errnums[i] ? NULL : files[i]->path);
+    for (guint i = 0; i < count; i++) {
+        Stamp stamp;
+
+        if (hear(cell, &stamp) >= 0)
+            remember(cell, files[i]->path, &stamp);
+        else if (ok)
+            ok = fail_to_write(cell, files[i]->path, errnums[i] ?: errno, error);
     }
-    if (ask(cell, MESSAGE_COMMIT, path, &stamp) < 0)
-        return fail_to_write(cell, path, errno, error);
-    remember(cell, path, &stamp);
-    return TRUE;
+    return ok;
 }
 
 gboolean files_place(Cell *cell, const GPtrArray *inputs, GError **error)
 {
-    for (guint i = 0; i < inputs->len; i++) {
-        const InputFile *file = inputs->pdata[i];
-
-        if (!put(cell, file->path, file->data, -1, error))
+    for (guint i = 0; i < inputs->len; i += WINDOW) {
+        if (!put(cell, (InputFile **)inputs->pdata + i, MIN(WINDOW, inputs->len - i), -1, error))
             return FALSE;
     }
     return TRUE;
@@ -90,13 +120,15 @@ gboolean files_place(Cell *cell, const GPtrArray *inputs, GError **error)
 
 gboolean files_write(Cell *cell, const char *path, int fd, GError **error)
 {
-    return put(cell, path, NULL, fd, error);
+    InputFile *file = &(InputFile){ (char *)path };
+
+    return put(cell, &file, 1, fd, error);
 }
 
 int files_open(Cell *cell, const char *path, GError **error)
 {
     LOCK_FOR_SCOPE(cell);
-    int fd = ask(cell, MESSAGE_OPEN, path, NULL);
+    int fd = ask(cell, MESSAGE_OPEN, path);
 
     if (fd < 0)
         error_from_errno(error, errno == ENXIO ? ENOENT : errno, "cannot read '%s'", path);
@@ -107,7 +139,7 @@ gboolean files_delete(Cell *cell, const char *path, GError **error)
 {
     LOCK_FOR_SCOPE(cell);
 
-    return ask(cell, MESSAGE_DELETE, path, NULL) >= 0 ||
+    return ask(cell, MESSAGE_DELETE, path) >= 0 ||
            error_from_errno(error, errno, "cannot delete '%s'", path);
 }
 
@@ -119,7 +151,7 @@ static int listed_compare(const void *a, const void *b)
 /* Of Listed, sorted by path. */
 static GPtrArray *read_listing(Cell *cell, GError **error)
 {
-    auto_fd int fd = ask(cell, MESSAGE_LIST, NULL, NULL);
+    auto_fd int fd = ask(cell, MESSAGE_LIST, NULL);
     g_autoptr(GMappedFile) file = fd < 0 ? NULL : g_mapped_file_new_from_fd(fd, FALSE, NULL);
 
     if (!file) {
@@ -182,16 +214,13 @@ static const char *reason_to_skip(const Listed *listed)
     }
 }
 
-static GBytes *read_content(Cell *cell, const Listed *listed)
+/* Hears of the opened file, and reads it. */
+static GBytes *read_content(Cell *cell, gsize size)
 {
-    gsize size = listed->entry.stamp.size;
-
-    if (size == 0)
-        return g_bytes_new(NULL, 0);
-    auto_fd int fd = ask(cell, MESSAGE_OPEN, listed->path, NULL);
+    auto_fd int fd = hear(cell, NULL);
     g_autofree char *content = fd < 0 ? NULL : g_try_malloc(size);
 
-    if (!content)
+    if (fd < 0 || (size && !content))
         return NULL;
     errno = ENOENT; /* if it has shrunk */
     if (!fd_read_all(fd, content, size))
@@ -206,26 +235,41 @@ static gboolean is_programs_doing(int errnum)
            errnum == ELOOP || errnum == ENXIO;
 }
 
-static gboolean collect_one(Cell *cell, const Listed *listed, Allowance *allowance, Result *result,
+static gboolean collect_one(Cell *cell, const Listed *listed, gboolean is_opened, Result *result,
                             GError **error)
 {
-    const char *reason = reason_to_skip(listed);
-    guint64 size = listed->entry.stamp.size;
-    g_autoptr(GBytes) data = NULL;
+    g_autoptr(GBytes) data = is_opened ? read_content(cell, listed->entry.stamp.size) : NULL;
 
-    if (!reason && allowance->file_bytes &&
-        size <= MIN(allowance->file_bytes, allowance->total_bytes)) {
-        allowance->total_bytes -= size;
-        data = read_content(cell, listed);
-        if (!data && !is_programs_doing(errno))
-            return error_from_errno(error, errno, "cannot read '%s'", listed->path);
-        reason = data ? NULL : "it cannot be read";
-    }
+    if (is_opened && !data && !is_programs_doing(errno))
+        return error_from_errno(error, errno, "cannot read '%s'", listed->path);
+    const char *reason = is_opened && !data ? "it cannot be read" : reason_to_skip(listed);
+
     if (reason)
         result_add_skipped(result, listed->path, reason);
     else
         g_ptr_array_add(result->files, listed_to_file(listed, data));
     return TRUE;
+}
+
+/* At most WINDOW. */
+static gboolean collect(Cell *cell, Listed *const *listed, guint count, Allowance *allowance,
+                        Result *result, GError **error)
+{
+    gboolean is_opened[WINDOW], ok = TRUE;
+
+    for (guint i = 0; i < count; i++) {
+        guint64 size = listed[i]->entry.stamp.size;
+
+        is_opened[i] = !reason_to_skip(listed[i]) && allowance->file_bytes &&
+                       size <= MIN(allowance->file_bytes, allowance->total_bytes);
+        if (is_opened[i]) {
+            allowance->total_bytes -= size;
+            tell(cell, MESSAGE_OPEN, 0, listed[i]->path);
+        }
+    }
+    for (guint i = 0; i < count; i++)
+        ok &= collect_one(cell, listed[i], is_opened[i], result, ok ? error : NULL);
+    return ok;
 }
 
 Allowance files_allowance(const Job *job, gboolean in_session, const Limits *limits)
@@ -243,6 +287,7 @@ gboolean files_collect(Cell *cell, Allowance allowance, Result *result, GError *
     if (!listing)
         return FALSE;
     g_autoptr(GHashTable) before = cell->seen;
+    g_autoptr(GPtrArray) changed = g_ptr_array_new();
 
     cell->seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     for (guint i = 0; i < listing->len; i++) {
@@ -252,8 +297,12 @@ gboolean files_collect(Cell *cell, Allowance allowance, Result *result, GError *
         if (listed->entry.kind == ENTRY_DIRECTORY)
             continue;
         remember(cell, listed->path, &listed->entry.stamp);
-        if ((!stamp || memcmp(stamp, &listed->entry.stamp, sizeof *stamp) != 0) &&
-            !collect_one(cell, listed, &allowance, result, error))
+        if (!stamp || memcmp(stamp, &listed->entry.stamp, sizeof *stamp) != 0)
+            g_ptr_array_add(changed, listing->pdata[i]);
+    }
+    for (guint i = 0; i < changed->len; i += WINDOW) {
+        if (!collect(cell, (Listed **)changed->pdata + i, MIN(WINDOW, changed->len - i), &allowance,
+                     result, error))
             return FALSE;
     }
     return TRUE;

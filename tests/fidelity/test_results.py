@@ -165,3 +165,13 @@ def test_a_job_sets_its_environment(ask_batch):
 def test_a_library_sees_the_variables_that_it_reads_on_import(ask_batch):
     code = "import matplotlib; print(matplotlib.get_backend())"
     assert ask_batch(code=code, environment={"MPLBACKEND": "svg"})["stdout"] == "svg\n"
+
+
+def test_many_files_go_in_and_come_out_each_under_its_own_name(ask_batch):
+    texts = {f"{n % 3}/{n}": "x" * n for n in range(50)}
+    code = (
+        "import glob\nfor name in glob.glob('?/*'): open(name + '.2', 'w').write(open(name).read())"
+    )
+    result = ask_batch(code=code, files={name: b64(text) for name, text in texts.items()})
+    returned = {file["path"]: file["data"] for file in result["files"]}
+    assert returned == {f"{name}.2": b64(text) for name, text in texts.items()}
