@@ -9,7 +9,9 @@ enum {
     EXIT_MISSING = 44,
 };
 
-static const char write_script[] = "cd && mkdir -p -- \"$(dirname -- \"$1\")\" && exec cat >\"$1\"";
+static const char write_script[] =
+    "cd && case $1 in ?*/*[!/]) [ -d \"${1%/*}\" ] || mkdir -p -- \"${1%/*}\";; esac &&"
+    "exec cat >\"$1\"";
 
 /* The copy goes to the work directory, since output is bounded, and is text on some back ends. */
 static const char read_script[] =
