@@ -213,6 +213,14 @@ static guint stock_fork_bespoke(Stock *stock, guint *general_orders)
     return forking;
 }
 
+/* Rehearsing a chart takes far longer than most runs, so a guest that is at it comes last. */
+static Guest *stock_take_ready(Stock *stock)
+{
+    const Guest *first = g_queue_peek_head(&stock->ready);
+
+    return g_queue_pop_nth(&stock->ready, first->claims->rehearsing && stock->ready.length > 1);
+}
+
 /* Returns how many more cells it needs. */
 static guint stock_refill(Stock *stock)
 {
@@ -220,7 +228,7 @@ static guint stock_refill(Stock *stock)
     guint wanted = stock->in_demand ? stock->pool->spares * (stock->pool->is_idle ? 2 : 1) : 0;
 
     for (Order *order; stock->ready.length && (order = stock_find_order(stock, NULL));)
-        order_finish(order, g_queue_pop_head(&stock->ready), NULL);
+        order_finish(order, stock_take_ready(stock), NULL);
     if (!wanted && !stock->orders.length)
         return 0;
     if (!lineage_start(stock->lineage, &error)) {
@@ -280,8 +288,10 @@ static void on_idle(void *data)
         for (GList *link = pool->stocks[recipe].ready.head; link; link = link->next) {
             Guest *guest = link->data;
 
-            if (!guest->rehearsed) {
+            if (!guest->rehearsed)
                 guest_rehearse(guest);
+            /* One at a time, which leaves the other spares and cores to the next request. */
+            if (guest->claims->rehearsing) {
                 timer_start(pool->idle, IDLE_MS);
                 return;
             }
