@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
     Container *container;
     GQueue *placed;
+    gboolean lists;
     guint64 listed_at;
     DoneFunc callback;
     void *data;
@@ -263,6 +264,8 @@ static void sync_advance(void *data)
 
     if (!session) {
         error_set(&error, ERROR_NOT_FOUND, "the container was deleted while it was in use");
+    } else if (!next && !sync->lists) {
+        sync_finish(sync, NULL);
     } else if (!next) {
         sync->listed_at = ++sync->container->clock;
         session_list_files(session, on_listed, sync);
@@ -275,11 +278,21 @@ static void sync_advance(void *data)
         sync_finish(sync, error);
 }
 
-void container_sync(Container *container, DoneFunc callback, void *data)
+static void sync_start(Container *container, gboolean lists, DoneFunc callback, void *data)
 {
-    Sync sync = { container, container->placed, .callback = callback, .data = data };
+    Sync sync = { container, container->placed, lists, .callback = callback, .data = data };
 
     container->placed = g_queue_new();
     entry_hold(container->entry);
     loop_defer(sync_advance, g_memdup2(&sync, sizeof sync));
+}
+
+void container_write(Container *container, DoneFunc callback, void *data)
+{
+    sync_start(container, FALSE, callback, data);
+}
+
+void container_sync(Container *container, DoneFunc callback, void *data)
+{
+    sync_start(container, TRUE, callback, data);
 }

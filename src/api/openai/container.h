@@ -38,10 +38,12 @@ Container *container_find(Request *request, const char *id, GError **error);
 ContainerFile *container_find_file(const Container *container, const char *id, GError **error);
 /*
  * Gives `blob` a path that no other file has, or finds the file that was made from it before.
- * Follow it with container_sync() or container_unplace(), before returning to the loop. The file
+ * Follow it with container_write(), _sync() or _unplace(), before returning to the loop. The file
  * is named for its id, with the extension of `blob`, unless it `is_users`.
  */
 ContainerFile *container_place(Container *container, const Blob *blob, gboolean is_users);
 void container_unplace(Container *container);
-/* Writes what was placed, and then learns what else the session holds. It cannot be cancelled. */
+/* Writes what was placed. It cannot be cancelled. */
+void container_write(Container *container, DoneFunc callback, void *data);
+/* The same, and then learns what else the session holds. */
 void container_sync(Container *container, DoneFunc callback, void *data);

@@ -184,7 +184,7 @@ void containers_create_file(Request *request)
     const Blob fresh = { blob->name, NULL, blob->fd, blob->size };
 
     concern(request, subject->container, container_place(subject->container, &fresh, TRUE));
-    container_sync(subject->container, reply_with_file, request);
+    container_write(subject->container, reply_with_file, request);
 }
 
 static void reply_with_files(const GError *error, void *data)
