@@ -120,7 +120,7 @@ typedef struct {
     bool pristine; /* after a sweep: nothing of the run is left, so the cell may serve another */
     int64_t peak_bytes;
     int64_t orphan_cpu_us;
-    int64_t delay_us; /* spent waiting for a core */
+    int64_t delay_us; /* spent waiting for a core; -1 if the guest has exited */
 } CellStatus;
 
 typedef struct {

@@ -116,10 +116,12 @@ int64_t usage_delay_us(const Cell *cell, pid_t pid)
     char text[4096];
 
     for (const char *name; (name = next_process(cell, proc));) {
-        if (process_read(cell, name, "status", text, sizeof text) == 0 &&
-            innermost_pid(text) == pid &&
-            process_read(cell, name, "schedstat", text, sizeof text) == 0)
-            return labelled_number(text, " ") / 1000;
+        if (process_read(cell, name, "status", text, sizeof text) < 0 || innermost_pid(text) != pid)
+            continue;
+        if (!strstr(text, "\nVmRSS:") && labelled_number(text, "\nThreads:") <= 1)
+            break;
+        process_read(cell, name, "schedstat", text, sizeof text);
+        return labelled_number(text, " ") / 1000;
     }
-    return 0;
+    return -1;
 }

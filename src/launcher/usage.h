@@ -14,5 +14,5 @@ typedef struct {
 } Usage;
 
 Usage usage_measure(const Cell *cell);
-/* How long a process has been ready to run and without a core. */
+/* How long a process has been ready to run and without a core, or -1 if it has exited. */
 int64_t usage_delay_us(const Cell *cell, pid_t pid);

@@ -23,7 +23,7 @@ typedef enum {
     STEP_PLACING,
     STEP_RUNNING,
     STEP_WARNED, /* it has been asked to stop */
-    STEP_KILLED,
+    STEP_KILLED, /* or found dead: its end is still to be reported */
     STEP_CONCLUDING,
 } Step;
 
@@ -198,7 +198,14 @@ static void on_delay(const CellStatus *status, void *data)
         conclude(self);
         return;
     }
-    if (status && status->delay_us > self->guest->delay_us) {
+    /* It has ended in time, and only its template's report of that is late. */
+    if (status && status->delay_us < 0 && self->step == STEP_RUNNING) {
+        self->step = STEP_KILLED;
+        timer_start(self->timer, KILL_PATIENCE_MS);
+        return;
+    }
+    if (status && status->delay_us > self->guest->delay_us &&
+        pool_was_crowded(self->pool, self->started_us)) {
         self->allowed_us =
             MIN(self->allowed_us + status->delay_us - self->guest->delay_us, most_us);
         self->guest->delay_us = status->delay_us;
@@ -224,11 +231,9 @@ static void on_timer(void *data)
         if (!cell_has(&guest->cell->terms, GUEST_CGROUP))
             self->oom_kills = host_oom_kills();
         timer_start(self->timer, remaining_ms(self));
-    } else if (pool_was_crowded(self->pool, self->started_us)) {
+    } else {
         self->is_querying = TRUE;
         cell_query(guest->cell, (CellQuery){ guest->claims->ready.pid }, on_delay, self);
-    } else {
-        stop(self, STOP_TIME);
     }
 }
 

@@ -191,3 +191,16 @@ def test_a_stopped_template_is_replaced(host):
         # Its guest finishes at once, and only the report of that is missing.
         assert box.run("pass", timeout=0.2)["status"] == "unavailable"
         wait_until(lambda: box.run("pass")["success"])
+
+
+def test_a_late_report_of_an_end_in_time_is_no_timeout(host):
+    with host.serve() as box:
+        warm(box)
+        templates = box.roles()["template"]
+        for template in templates:
+            template.signal(signal.SIGSTOP)
+        run = box.threads.submit(box.run, "raise SystemExit(3)", timeout=0.5)
+        time.sleep(1)
+        for template in templates:
+            template.signal(signal.SIGCONT)
+        assert (run.result()["status"], run.result()["exit_status"]) == ("error", 3)
