@@ -232,10 +232,9 @@ static GBytes *request_new(const Box *box, const Call *call, GError **error)
 
     if (call->kind == CALL_WRITE && !(content = call_content(call, error)))
         return NULL;
-    g_autoptr(json_t) request =
-        call->kind == CALL_RUN
-            ? run_request_new(box, call, &parcel)
-            : json_pack("{ss* so*}", "path", call->path, "content", parcel_add(&parcel, content));
+    g_autoptr(json_t) request = call->job ? run_request_new(box, call, &parcel)
+                                          : json_pack("{ss* so*}", "path", call->path, "content",
+                                                      parcel_add(&parcel, content));
     json_object_set_new(request, "call", json_string(names[call->kind]));
     json_object_set_new(request, "shared", json_boolean(box->transport->shared));
     return parcel_seal(&parcel, request);
@@ -268,7 +267,7 @@ static gboolean read_answer(Box *box, Call *call, GBytes *bytes, GError **error)
     }
     if (call->kind == CALL_LIST)
         call->files = answer_to_listing(answer);
-    return call->kind != CALL_RUN || answer_judge(box, call, answer, payload, error);
+    return !call->job || answer_judge(box, call, answer, payload, error);
 }
 
 gboolean driver_perform(Box *box, Call *call, GError **error)

@@ -120,9 +120,10 @@ char *entra_token(Entra *entra, GError **error)
 
     if (!turnstile_enter(&entra->signing_in, error))
         return NULL;
-    gboolean fresh = g_get_real_time() < entra->fresh_until_us || sign_in(entra, &failure);
+    if (g_get_real_time() >= entra->fresh_until_us)
+        sign_in(entra, &failure);
     turnstile_leave(&entra->signing_in);
-    if (fresh)
+    if (!failure)
         return g_strdup(entra->token);
     error_set(error, ERROR_FAILED, "cannot sign in to Microsoft Entra: %s", failure->message);
     return NULL;

@@ -149,7 +149,8 @@ static json_t *claim_next(const Box *box, const json_t *claim, gint64 left_ms, G
     Query query = { { .timeout_ms = MIN(left_ms, WATCH_SECONDS * 1000), .retries = 1 },
                     .chunk = collect_line,
                     .data = line };
-    g_autoptr(GBytes) ended = ask(box, &query, rest, NULL);
+
+    g_bytes_unref(ask(box, &query, rest, NULL));
     g_autoptr(json_t) event = json_parse(line->str, line->len, NULL);
 
     if (g_str_equal(json_find(event, "type", NULL), "MODIFIED") && json_object_get(event, "object"))

@@ -116,9 +116,7 @@ static gboolean native_run(Box *box, Call *call, GError **error)
     const Limits *limits = &box->place.relay->settings->limits;
     g_autofree char *path =
         g_strconcat(box->session_path ?: "/v1", call->job->command ? "/exec" : "/run", NULL);
-    LiveAnswer live = { call };
-    g_autoptr(EventParser) events = live.events =
-        event_parser_new(MAX_ANSWER_BYTES, on_event, &live);
+    LiveAnswer live = { call, event_parser_new(MAX_ANSWER_BYTES, on_event, &live) };
     Query query = {
         { .timeout_ms = job_timeout_ms(call->job, limits) + GRACE_MS,
           .headers = (const char *[]){ call->observer.output ? "Accept: text/event-stream" : NULL,
@@ -131,6 +129,7 @@ static gboolean native_run(Box *box, Call *call, GError **error)
     g_autoptr(GBytes) body = ask(box, &query, path, error);
     g_autoptr(GBytes) streamed = live.result;
 
+    event_parser_free(live.events);
     if (body && !streamed && !g_bytes_get_size(body))
         return error_set(error, ERROR_FAILED, "the answer ended before its result");
     g_autoptr(json_t) answer = body ? answer_parse(streamed ?: body, error) : NULL;
