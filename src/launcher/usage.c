@@ -31,8 +31,22 @@ static const char *next_process(const Cell *cell, DIR *proc)
     return NULL;
 }
 
-/* Counting a shared page once takes a walk of the page tables, so it is done only when it matters.
+/*
+ * Until a child of vfork() has started its program, it shows its parent's memory as its own. Every
+ * figure then agrees, as that of a fork's mapped files does not. kcmp() would take more rights.
  */
+static bool borrows_memory(const Cell *cell, const char *status)
+{
+    const char *start = strstr(status, "\nVmPeak:"), *end = strstr(status, "\nVmSwap:");
+    char parent[24], parents_status[4096];
+
+    snprintf(parent, sizeof parent, "%lld", (long long)labelled_number(status, "\nPPid:"));
+    return start && end &&
+           process_read(cell, parent, "status", parents_status, sizeof parents_status) == 0 &&
+           memmem(parents_status, strlen(parents_status), start, end - start);
+}
+
+/* Counting a shared page once takes a walk of the page tables, so it is done only if it matters. */
 static bool add_task(const Cell *cell, const char *task, bool exactly, Memory *memory)
 {
     char status[4096], shares[2048] = "";
@@ -40,6 +54,9 @@ static bool add_task(const Cell *cell, const char *task, bool exactly, Memory *m
     if (process_read(cell, task, "status", status, sizeof status) < 0 ||
         !strstr(status, "\nVmRSS:"))
         return false;
+    memory->threads += labelled_number(status, "\nThreads:");
+    if (borrows_memory(cell, status))
+        return true;
     if (exactly)
         process_read(cell, task, "smaps_rollup", shares, sizeof shares);
     if (strstr(shares, "\nPss_Anon:")) {
@@ -54,7 +71,6 @@ static bool add_task(const Cell *cell, const char *task, bool exactly, Memory *m
         memory->shared_kib += labelled_number(status, "\nRssShmem:");
     }
     memory->private_kib += labelled_number(status, "\nVmPTE:");
-    memory->threads += labelled_number(status, "\nThreads:");
     return true;
 }
 
@@ -93,10 +109,13 @@ static Usage sum_processes(const Cell *cell, int64_t file_bytes, bool exactly)
 Usage usage_measure(const Cell *cell)
 {
     int64_t file_bytes = cell->kind->file_bytes(cell);
-    Usage at_most = sum_processes(cell, file_bytes, false);
+    Usage used = sum_processes(cell, file_bytes, false);
 
-    return at_most.memory_bytes > cell->plan.memory_bytes ? sum_processes(cell, file_bytes, true)
-                                                          : at_most;
+    /* Twice, because a page that passes from one process to another during a count is seen twice.
+     */
+    for (int count = 0; count < 2 && used.memory_bytes > cell->plan.memory_bytes; count++)
+        used = sum_processes(cell, file_bytes, true);
+    return used;
 }
 
 /* The last of the numbers that a process has in the namespaces that enclose it. */

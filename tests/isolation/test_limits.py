@@ -100,6 +100,19 @@ def test_memory_that_is_only_reserved_or_is_shared_by_forks_is_not_held_against_
     assert small.result(reserve_and_share)["status"] == "ok"
 
 
+def start_programs():
+    import subprocess
+
+    block = b"x" * (40 * MIB)
+    for _ in range(100):
+        subprocess.run("true")
+    return len(block)
+
+
+def test_memory_is_not_counted_again_for_a_program_that_is_being_started(small):
+    assert small.result(start_programs)["status"] == "ok"
+
+
 def test_a_kill_is_not_taken_for_a_lack_of_memory(small):
     result = small.run("import os; os.kill(os.getpid(), 9)")
     assert (result["status"], result["exit_status"]) == ("error", 137)
