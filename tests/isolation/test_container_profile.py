@@ -37,7 +37,8 @@ def enter_container():
 
 
 @pytest.fixture(params=[True, False], ids=["root", "user"])
-def container(request):
+def container(request, monkeypatch):
+    monkeypatch.setenv("LSAN_OPTIONS", "detect_leaks=0")  # it needs ptrace
     return Host(request.param, masked_proc=True)
 
 
