@@ -1,12 +1,11 @@
 """What the Python client adds to a call, and its mellea requirements against mellea's own.
 
 Each function returns seconds per call, by contender. The contenders take turns, so that a change
-in the machine's load falls on all alike. `python bench/client.py` prints the medians.
+in the machine's load falls on all alike.
 """
 
 import asyncio
 import json
-import statistics
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -110,9 +109,3 @@ def mellea_requirements(calls: int = 30) -> Timings:
             "cinderbox": validating(python_tool_requirements(allowed, client=client)),
         }
         return asyncio.run(_take_turns(contenders, calls))
-
-
-if __name__ == "__main__":
-    for measure in client_overhead, mellea_requirements:
-        for contender, seconds in measure().items():
-            print(f"{contender:16} {statistics.median(seconds) * 1000:8.3f} ms")

@@ -12,7 +12,8 @@ from urllib.parse import urlsplit
 from cinderbox import Client
 
 from . import baselines, product, workloads
-from .measure import JOBS, Figure, Row, in_parallel, latencies, median_of, rate
+from .client import client_overhead, mellea_requirements
+from .measure import JOBS, Figure, Row, in_parallel, latencies, median_of, rate, summarize
 
 BUBBLEWRAP = "bubblewrap + python"
 # An agent's calls come after its model has spoken, never back to back.
@@ -192,4 +193,14 @@ def sustained() -> Iterator[Row]:
     yield Row("HTTP, HumanEval, sustained", http, "our `batch`", batch, 0.85)
 
 
-ALL = [humaneval, ds1000, cold, cpu, service, session, sustained]
+def python() -> Iterator[Row]:
+    times = {name: summarize(seconds) for name, seconds in mellea_requirements(100).items()}
+    work = "All five requirements on a reply"
+    yield Row(work, times["cinderbox"], "mellea, `local` tier", times["mellea"], 10)
+    yield Row(work, times["cinderbox"], "mellea, with one run", times["mellea, one run"])
+    times = {name: summarize(seconds) for name, seconds in client_overhead().items()}
+    for name in "Client", "AsyncClient":
+        yield Row(f"`{name}`, one line", times[name], "a bare socket", times["socket"])
+
+
+ALL = [humaneval, ds1000, cold, cpu, service, session, sustained, python]

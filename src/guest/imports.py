@@ -16,7 +16,8 @@ _MOST_LISTED = 20
 
 _allowed: "list[str] | None" = None
 _explicit_lines: "set[int]" = set()  # where the source calls __import__
-_guarding = False
+_real_import = builtins.__import__
+_real_import_module: "Any" = None
 
 
 class ForbiddenImportError(ImportError):
@@ -117,42 +118,54 @@ def _check(module: object, members: "Any", caller: "FrameType | None") -> None:
         raise ForbiddenImportError(_sentence(offenders))
 
 
-def _guard() -> None:
-    import importlib
+def _guarded_import(
+    name: str, globals: "Any" = None, locals: "Any" = None, fromlist: "Any" = (), level: int = 0
+) -> "Any":
+    # C code imports on behalf of whatever frame is current, and passes an empty list.
+    caller = sys._getframe().f_back
+    may_be_from_c = fromlist == [] and globals is not None
+    if caller and (not may_be_from_c or caller.f_lineno in _explicit_lines):
+        _check(name, fromlist, caller)
+    module = _real_import(name, globals, locals, fromlist, level)
+    _guard_importlib()
+    return module
 
-    real_import, real_import_module = builtins.__import__, importlib.import_module
 
-    def guarded_import(
-        name: str, globals: "Any" = None, locals: "Any" = None, fromlist: "Any" = (), level: int = 0
-    ) -> "Any":
-        # C code imports on behalf of whatever frame is current, and passes an empty list.
-        caller = sys._getframe().f_back
-        may_be_from_c = fromlist == [] and globals is not None
-        if caller and (not may_be_from_c or caller.f_lineno in _explicit_lines):
-            _check(name, fromlist, caller)
-        return real_import(name, globals, locals, fromlist, level)
+def _guarded_import_module(name: str, package: "str | None" = None) -> "Any":
+    _check(_absolute(name, package), (), sys._getframe().f_back)
+    return _real_import_module(name, package)
 
-    def guarded_import_module(name: str, package: "str | None" = None) -> "Any":
-        _check(_absolute(name, package), (), sys._getframe().f_back)
-        return real_import_module(name, package)
 
-    builtins.__import__ = importlib.__import__ = guarded_import
-    importlib.import_module = guarded_import_module
+def _guard_importlib() -> None:
+    """Only once it is there, because importing it takes longer than most runs."""
+    global _real_import_module
+    importlib: Any = None if _real_import_module else sys.modules.get("importlib")
+    if hasattr(importlib, "import_module"):
+        _real_import_module = importlib.import_module
+        importlib.import_module = _guarded_import_module
+        importlib.__import__ = _guarded_import
 
 
 def objection(source: bytes, allowed: bytes) -> "str | None":
     """Checks the imports that the source shows, and has the others checked as it runs."""
-    global _allowed, _guarding
+    global _allowed
     _allowed = allowed.decode().split("\0")[:-1]
     _explicit_lines.clear()
-    if offenders := sorted(set(_static_offenders(source))):
+    # Only a declared encoding could spell the word in other bytes.
+    may_import = b"import" in source or b"coding" in source
+    if may_import and (offenders := sorted(set(_static_offenders(source)))):
         return _sentence(offenders)
-    if not _guarding:
-        _guard()
-        _guarding = True
+    builtins.__import__ = _guarded_import
+    _guard_importlib()
     return None
 
 
 def allow_all() -> None:
     global _allowed
     _allowed = None
+
+
+def rehearse() -> None:
+    list(
+        _static_offenders(b"import a\nfrom b import c\ndef f(x): return [g(y) for y in x if y > 1]")
+    )

@@ -53,6 +53,7 @@ def rehearse() -> None:
     """In a waiting guest, this copies ahead of time the pages that a program will write to."""
     for source in _samples:
         _cinderbox.evaluate(source, {"out": _io.StringIO()})
+    _cinderbox.helper("imports").rehearse()
 
 
 def _import_all(names: "list[str]") -> None:
