@@ -335,3 +335,14 @@ def test_a_command_runs_beside_a_cell_and_may_leave_a_process_behind(target):
         wait_until(lambda: target.proxy.seen("/execute$|/executions"))
         front.http.post(f"/v1/sessions/{session}/exec", json={"command": command})
         assert cell.result()["status"] == "ok"
+
+
+def test_the_driver_needs_no_sockets_process_groups_or_proc():
+    """A sandbox in a restricted pod has none of them."""
+    with serve("--isolation", "landlock") as server, behind_proxy("runloop", server) as target:
+        assert_ran_once(target)
+        with target.serve() as front:
+            session = front.open_session()
+            front.run("x = 6", session)
+            assert front.run("while True: pass", session, timeout=0.2)["status"] == "timeout"
+            assert front.run("x * 7", session)["value"] == "42"

@@ -48,7 +48,6 @@ def advance(state: str, name: str) -> str:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=lock,
-            start_new_session=True,
         )
     return "pending"
 

@@ -29,6 +29,12 @@ guest.main(setup, tasks, int(sys.argv[2]))
 Request = dict[str, Any]
 
 
+def detach() -> None:
+    """Leaves the process group, which a sandbox confined by Landlock does not allow."""
+    with contextlib.suppress(PermissionError):
+        os.setsid()
+
+
 class Stream:
     """Keeps the first and the last `keep` bytes, and counts all."""
 
@@ -62,7 +68,7 @@ def _incomplete_tail(data: bytes) -> int:
 
 
 class Process:
-    """A child in a process group of its own."""
+    """A child, in a process group of its own if it may have one."""
 
     def __init__(self, command: list[str], request: Request, stdin: IO[bytes], *fds: int) -> None:
         environment = {**os.environ, "LANG": "C.UTF-8", "MPLBACKEND": "Agg"}
@@ -75,7 +81,7 @@ class Process:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             pass_fds=fds,
-            start_new_session=True,
+            preexec_fn=detach,
         )
         assert self.child.stdout and self.child.stderr
         self.pipes = {self.child.stdout.fileno(): "stdout", self.child.stderr.fileno(): "stderr"}
@@ -93,7 +99,10 @@ class Process:
 
     def signal(self, number: int, group: bool = True) -> None:
         with contextlib.suppress(OSError):
-            os.kill(-self.child.pid if group else self.child.pid, number)
+            if group:
+                return os.killpg(self.child.pid, number)
+        if self.exit is None:
+            os.kill(self.child.pid, number)
 
     def memory(self) -> int:
         try:

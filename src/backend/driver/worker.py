@@ -6,19 +6,21 @@ A session's interpreter belongs to a keeper, which is a worker that has stayed b
 
 import contextlib
 import errno
+import fcntl
 import json
 import marshal
 import os
+import select
 import signal
-import socket
 import tempfile
 from collections.abc import Iterator
 from typing import IO, Any
 
-from supervisor import Guest, Process, Request, Watch
+from supervisor import Guest, Process, Request, Watch, detach
 from workdir import Workdir
 
-KEEPER = "keeper"  # its socket, in the state directory
+# The keeper's pipes, in the state directory. Not every sandbox allows sockets.
+REQUESTS, ANSWERS = "requests", "answers"
 Answer = dict[str, Any]
 
 
@@ -84,55 +86,57 @@ def run_command(request: Request) -> Answer:
     return answer
 
 
-def keep_session(listener: socket.socket, state: str) -> None:
+def keep_session(requests: IO[bytes], answers: IO[bytes], state: str) -> None:
     guest = None
-    listener.settimeout(1)
     while os.path.exists(state):
-        try:
-            connection = listener.accept()[0]
-        except TimeoutError:
+        if not select.select([requests], [], [], 1)[0]:
             continue
-        with connection, connection.makefile("rb") as reader:
-            request = marshal.loads(reader.read())
-            if guest is None or guest.has_ended():
-                with scratch(request) as stdin:
-                    guest = Guest(request, stdin)
-            connection.sendall(marshal.dumps(run_in(guest, request) | {"interpreter": guest.id}))
+        request = marshal.load(requests)
+        if guest is None or guest.has_ended():
+            with scratch(request) as stdin:
+                guest = Guest(request, stdin)
+        answers.write(marshal.dumps(run_in(guest, request) | {"interpreter": guest.id}))
+        answers.flush()
     if guest and not guest.has_ended():
         guest.signal(signal.SIGKILL)
 
 
+def has_keeper() -> bool:
+    try:
+        os.close(os.open(REQUESTS, os.O_WRONLY | os.O_NONBLOCK))
+    except OSError:
+        return False
+    return True
+
+
 def start_keeper(state: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        os.remove(KEEPER)
-    with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(KEEPER)
-        listener.listen()
+    for name in REQUESTS, ANSWERS:
+        with contextlib.suppress(FileExistsError):
+            os.mkfifo(name)
+    # Open both ways, so that neither pipe ends until the keeper does.
+    with (
+        open(os.open(REQUESTS, os.O_RDWR), "rb") as requests,
+        open(os.open(ANSWERS, os.O_RDWR), "wb") as answers,
+    ):
         if os.fork():
             return
         try:
             # Our stderr is the lock that tells the launcher that this parcel is being worked on.
             os.dup2(1, 2)
-            keep_session(listener, state)
+            keep_session(requests, answers, state)
         finally:
             os._exit(0)
 
 
 def run_cell(request: Request) -> Answer:
-    with socket.socket(socket.AF_UNIX) as probe:
-        if probe.connect_ex(KEEPER) == 0:
-            return ask_keeper(probe, request)
-    start_keeper(request["state"])
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.connect(KEEPER)
-        return ask_keeper(connection, request)
-
-
-def ask_keeper(connection: socket.socket, request: Request) -> Answer:
-    connection.sendall(marshal.dumps(request))
-    connection.shutdown(socket.SHUT_WR)
-    with connection.makefile("rb") as reader:
-        answer: Answer = marshal.loads(reader.read())
+    if not has_keeper():
+        start_keeper(request["state"])
+    with open(REQUESTS, "wb") as requests, open(ANSWERS, "rb") as answers:
+        # A worker that the supervisor gave up on may still be waiting for its answer.
+        fcntl.flock(answers, fcntl.LOCK_EX)
+        requests.write(marshal.dumps(request))
+        requests.flush()
+        answer: Answer = marshal.load(answers)
     return answer
 
 
@@ -166,6 +170,9 @@ def perform(request: Request, workdir: Workdir) -> Answer:
 
 
 def main(state: str, parcel: str) -> None:
+    detach()
+    # If that failed, what interrupts the launcher reaches us too.
+    signal.signal(signal.SIGINT, lambda *_: None)
     request = read_parcel(parcel)
     # Programs expect /mnt/data. They get it if uploads go there and the sandbox is ours alone.
     directory = os.path.dirname(parcel)
