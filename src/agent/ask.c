@@ -10,6 +10,7 @@
 enum {
     DECISION_TRIES = 2,
     MAX_PREVIEW_BYTES = 8000,
+    MAX_OUTPUT_CHARS = 100000, /* all of which goes into the report */
     MAX_FAILURE_BYTES = 2000,
     MAX_RESULT_BYTES = 8000,
     MAX_PROSE_BYTES = 64 * 1024,
@@ -250,7 +251,7 @@ static void on_program(Reply *owned, const GError *error, void *data)
 
     tell(self, "running", "checking and running it", NULL);
     log_event(LOG_INFO, self->answer->id, "attempt", "is the run %s", job->run_id);
-    self->step = check_run(self->gate, job, G_MAXINT, on_verdict, self);
+    self->step = check_run(self->gate, job, MAX_OUTPUT_CHARS, on_verdict, self);
 }
 
 static void generate(Ask *self)

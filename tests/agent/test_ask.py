@@ -138,6 +138,7 @@ def test_prose_and_invalid_code_never_execute(ask, model, reply, requirement):
     [
         (Say("```python\nprint('half')\n", finish="length"), "cut off"),
         (fenced("answer = 42"), "printed nothing"),
+        (fenced("print('x' * 100_000)"), "print less"),
         (fenced("while True: pass"), "[timeout]"),
         (fenced("import no_such_package"), "Available: the standard library"),
     ],
