@@ -45,7 +45,9 @@ static json_t *page_new(const json_t *objects, const char *after, gboolean ascen
     size_t index;
 
     json_array_foreach (objects, index, object) {
-        if (!after || strcmp(field_text(object, "id"), after) * (ascending ? 1 : -1) > 0)
+        const char *id = field_text(object, "id");
+
+        if (!after || (ascending ? strcmp(id, after) > 0 : strcmp(id, after) < 0))
             g_ptr_array_add(rest, object);
     }
     g_ptr_array_sort(rest, compare_ids);

@@ -289,7 +289,7 @@ static json_t *usage_new(const Tokens *tokens)
                      "input_tokens_details", "cached_tokens", (json_int_t)tokens->cached,
                      "cache_write_tokens", 0, "output_tokens", (json_int_t)tokens->output,
                      "output_tokens_details", "reasoning_tokens", (json_int_t)tokens->reasoning,
-                     "total_tokens", (json_int_t)(tokens->input + tokens->output));
+                     "total_tokens", (json_int_t)tokens->input + tokens->output);
 }
 
 static json_t *error_new(const GError *error)
