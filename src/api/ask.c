@@ -53,8 +53,7 @@ static void *decode_question(const Request *request, GError **error)
         json_read_count(body, "attempts", &question->attempts, error) &&
         json_read_string(body, "model", &question->model, error) &&
         json_read_string(body, "code_model", &question->code_model, error) &&
-        (question->job = read_job(body, error)) &&
-        question_check(question, &request->service->settings->limits, error))
+        (question->job = read_job(body, error)))
         return asked;
     asked_free(asked);
     return NULL;
@@ -92,12 +91,17 @@ static void on_answer(Answer *answer, void *data)
 static void ask(Request *request)
 {
     const Service *service = request->service;
+    const Question *question = &((Asked *)request->input)->question;
+    g_autoptr(GError) error = NULL;
 
     if (request_fail_without_model(request))
         return;
+    if (!question_check(question, &service->settings->limits, &error)) {
+        request_fail(request, error);
+        return;
+    }
     request_on_cancel(request, (Callback)run_cancel,
-                      ask_start(service->model, service->backend,
-                                &((Asked *)request->input)->question,
+                      ask_start(service->model, service->backend, question,
                                 &(AskHandler){ NULL, on_answer, request }));
 }
 
