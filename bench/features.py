@@ -19,8 +19,9 @@ from .wire import Wire
 
 SESSIONS = 100
 # A cell of the matrix is the median of the calls that fit in this time.
-CELL_SECONDS = 0.25
-SLOW_SECONDS = 1
+CELL_SECONDS = 0.15
+# Longer than any template takes to start.
+SLOW_SECONDS = 3
 
 
 def _time(call: Callable[[], object]) -> str:

@@ -94,7 +94,7 @@ def gvisor() -> Iterator[Runner]:
     command = ["runsc", "--rootless", "--ignore-cgroups", "--network=none", "do"]
     yield lambda programs: [
         subprocess.run(
-            [*command, sys.executable, "-"], input=code.encode(), stdout=subprocess.PIPE
+            [*command, sys.executable, "-"], input=code.encode(), capture_output=True
         ).returncode
         == 0
         for code in programs

@@ -87,6 +87,13 @@ PEERS = [
 ]
 
 
+def _works(process: product.Coprocess) -> bool:
+    try:
+        return bool(process.ask([workloads.ONE_LINE, "assert False"])[0] == [True, False])
+    except EOFError:
+        return False
+
+
 def _one_line(process: product.Coprocess) -> Figure:
     seconds: list[float] = []
     deadline = time.monotonic() + SECONDS
@@ -111,11 +118,11 @@ def _share_out(processes: list[product.Coprocess], programs: list[str]) -> tuple
 def _measure(peer: Peer, programs: list[str]) -> list[str]:
     with contextlib.ExitStack() as stack:
         processes = [
-            stack.enter_context(product.Coprocess(peer.command, baselines.ENVIRONMENT))
+            stack.enter_context(product.Coprocess(peer.command, env=baselines.ENVIRONMENT))
             for _ in range(JOBS)
         ]
-        for process in processes:
-            process.ask([workloads.ONE_LINE])
+        if not all(map(_works, processes)):
+            return ["does not run here"]
         latency = _one_line(processes[0])
         speed, passed = _share_out(processes, programs)
         if repeats := int(SECONDS * speed.value / len(programs)):
@@ -138,10 +145,7 @@ def _measure_ours(programs: list[str]) -> list[str]:
 def _rows(programs: list[str]) -> Iterator[list[str]]:
     yield ["cinderbox, `batch`", "namespaces, seccomp, limits", "CPython", *_measure_ours(programs)]
     for peer in PEERS:
-        try:
-            figures = _measure(peer, programs) if peer.is_installed else ["not installed"]
-        except (EOFError, BrokenPipeError):
-            figures = ["does not run here"]
+        figures = _measure(peer, programs) if peer.is_installed else ["not installed"]
         yield [peer.name, peer.isolation, peer.python, *figures]
 
 

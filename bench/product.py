@@ -55,8 +55,8 @@ def serve(*options: str) -> Iterator[tuple[str, int]]:
 class Coprocess(subprocess.Popen[bytes]):
     """A command that answers each line of JSON with another."""
 
-    def __init__(self, command: list[str], environment: dict[str, str]) -> None:
-        super().__init__(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    def __init__(self, command: list[str], **options: Any) -> None:
+        super().__init__(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, **options)
 
     def ask(self, message: object) -> Any:
         assert self.stdin and self.stdout
@@ -68,7 +68,7 @@ class Coprocess(subprocess.Popen[bytes]):
 
 
 def coprocess(command: str) -> Coprocess:
-    return Coprocess([BINARY, command, "--log-level=error"], ENVIRONMENT)
+    return Coprocess([BINARY, command], env=ENVIRONMENT, stderr=subprocess.DEVNULL)
 
 
 def _descendants(pid: int) -> Iterator[int]:
