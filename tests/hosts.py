@@ -212,8 +212,6 @@ class Host:
 
     def popen(self, mark=None, cgroup=None, prepare=None, **options):
         """Arguments for subprocess.Popen. `prepare` runs in the child, before it changes user."""
-        if self.root and not IS_ROOT:
-            pytest.skip("starting cinderbox as root takes root")
         hidden = _out_of_reach() if IS_ROOT and not self.root else {}
         _libseccomp()
 
@@ -419,13 +417,20 @@ class Instance:
         }
 
 
-HOSTS = [Host(root, kind) for kind in ("namespaces", "landlock") for root in (True, False)]
+def as_both_users(*isolations):
+    """Parameters for a fixture."""
+    needs_root = pytest.mark.skipif(not IS_ROOT, reason="starting cinderbox as root takes root")
+    return [
+        pytest.param(host, id=str(host), marks=[needs_root] * root)
+        for isolation in isolations
+        for root in (True, False)
+        for host in [Host(root, isolation)]
+    ]
 
 
-@pytest.fixture(scope="session", params=HOSTS, ids=str)
+@pytest.fixture(scope="session", params=as_both_users("namespaces", "landlock"))
 def host(request):
     host = request.param
-    host.popen()
     if not host.has_namespaces and landlock_abi() < (3 if host.root else 6):
         pytest.skip("this kernel's Landlock is missing, or too old for this mode")
     return host

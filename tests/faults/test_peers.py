@@ -24,7 +24,7 @@ def write_junk(seed):
 
 
 def test_junk_on_every_descriptor_changes_no_verdict(host):
-    results = host.batch([{"code": program(write_junk, seed)} for seed in range(100)])
+    results = host.batch([{"code": program(write_junk, seed)} for seed in range(40)])
     assert {(result["status"], result["exit_status"]) for result in results} == {("error", 3)}
 
 

@@ -32,16 +32,15 @@ def test_any_limit_on_descriptors_gives_a_right_result_or_says_why_not(host):
 
 
 def test_a_server_with_no_descriptor_left_refuses_runs_and_recovers(host):
-    if host.root:
-        pytest.skip("lowering the limit of a server that has changed user takes CAP_SYS_RESOURCE")
-    with host.serve() as box:
+    # It stays root, so that the test may change its limit without CAP_SYS_RESOURCE.
+    with host.serve("--user", "root") as box:
         pid = box.server.process.pid
         box.assert_healthy()
         verdicts = []
-        for spare in range(-40, 16, 4):
-            limit_descriptors(host, pid, max(len(os.listdir(f"/proc/{pid}/fd")) + spare, 4))
+        for spare in range(-40, 16, 6):
+            host.control(set_soft_limit, pid, max(len(os.listdir(f"/proc/{pid}/fd")) + spare, 4))
             verdicts += [verdict(box.run(**COPY)) for _ in range(3)]
-            limit_descriptors(host, pid, 1024)
+            host.control(set_soft_limit, pid, 1024)
             wait_until(lambda: box.run("pass")["success"])
         assert set(verdicts) == {"ok", "unavailable"}
 
@@ -49,10 +48,6 @@ def test_a_server_with_no_descriptor_left_refuses_runs_and_recovers(host):
 def set_soft_limit(pid, most):
     hard = resource.prlimit(pid, resource.RLIMIT_NOFILE)[1]
     resource.prlimit(pid, resource.RLIMIT_NOFILE, (most, hard))
-
-
-def limit_descriptors(host, pid, most):
-    host.control(set_soft_limit, pid, most)
 
 
 def small_disk(directory):

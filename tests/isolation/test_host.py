@@ -23,7 +23,12 @@ def test_a_private_home_shows_nothing_but_its_interpreter(host, stage):
     canaries = [str(plant(home / name, "canary", host.uid)) for name in names]
     library = str(plant(venv.packages / "library.py", "", host.uid))
     os.chown(home, host.uid, -1)
-    home.chmod(0o700 if host.has_namespaces or not host.root else 0o711)
+    home.chmod(0o700)
+    if host.root and not host.has_namespaces:
+        # With no mount to bring it near, a guest's own user must be able to walk there.
+        refused = host.cinderbox("run", "--python", venv.python, "-c", "pass")
+        assert refused.returncode == 125 and b"other users cannot reach" in refused.stderr
+        home.chmod(0o711)
     paths = [library, *canaries, *(f"/proc/1/root{path}" for path in canaries), "data.csv"]
 
     assert {*canaries, "data.csv"} < set(host.control(readable, *paths, cwd=home / "work"))

@@ -9,8 +9,8 @@ from hosts import (
     CLONE_NEWNET,
     CONTAINER_PROFILE,
     NO_CAPABILITIES,
-    Host,
     Refusal,
+    as_both_users,
     landlock_abi,
     plant,
     refuse,
@@ -21,9 +21,9 @@ NO_LANDLOCK = Refusal("landlock_create_ruleset", errnum=errno.ENOSYS)
 WITHOUT_NAMESPACES = {"container": CONTAINER_PROFILE, "apparmor": NO_CAPABILITIES}
 
 
-@pytest.fixture(params=[True, False], ids=["root", "user"])
+@pytest.fixture(params=as_both_users("auto"))
 def host(request):
-    return Host(request.param, "auto")
+    return request.param
 
 
 def can_read(path):

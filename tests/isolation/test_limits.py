@@ -212,20 +212,23 @@ def test_a_flood_of_output_is_stopped(box, fd):
     assert len(result["stdout"] + result["stderr"]) < 1.01 * MIB
 
 
-def fill_disk(files, size):
+def fill_disk(files, size, names, seconds):
+    os.chdir(os.environ.get("TMPDIR", "/tmp"))
     for index in range(files):
-        write(os.path.join(os.environ.get("TMPDIR", "/tmp"), str(index)), "x" * size)
-    time.sleep(0 if files * size < MIB and files < 1000 else 20)
+        write(str(index), "x" * size)
+        for name in range(1, names):
+            os.link(str(index), f"{index}-{name}")
+    time.sleep(seconds)
 
 
 @pytest.mark.parametrize(
-    ("files", "size"), [(1, 9 * MIB), (90, 100000), (70000, 0)], ids=["one", "many", "inodes"]
+    "filling", [(1, 9 * MIB, 1), (90, 100000, 1), (70, 0, 1000)], ids=["one", "many", "names"]
 )
-def test_the_disk_limit_holds(host, files, size):
+def test_the_disk_limit_holds(host, filling):
     with host.serve("--disk", "4M") as box:
-        result = box.result(fill_disk, files, size)
+        result = box.result(fill_disk, *filling, 20)
         assert (result["status"], result["limit"]) == ("error", "disk")
-        assert box.result(fill_disk, 8, 100000)["status"] == "ok"
+        assert box.result(fill_disk, 8, 100000, 10, 0.01)["status"] == "ok"
 
 
 def open_all():

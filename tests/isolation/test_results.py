@@ -88,8 +88,9 @@ def make_links():
 
 
 def make_many_files():
+    write("empty", "")
     for index in range(20000):
-        os.close(os.open(str(index), os.O_CREAT))
+        os.link("empty", str(index))
 
 
 def make_deep_directories():

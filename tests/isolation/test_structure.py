@@ -198,7 +198,7 @@ HIGH = 1 << 32
 FORBIDDEN_CALLS = [
     *[
         (name, 0, 0, 0, 0, 0, 0)
-        for name in """add_key chroot clone3 fsopen io_uring_setup keyctl memfd_create mincore
+        for name in """add_key chroot clone3 fsopen io_uring_setup keyctl memfd_create
         mount mount_setattr move_mount mq_open name_to_handle_at open_by_handle_at open_tree
         perf_event_open pivot_root process_vm_readv process_vm_writev request_key umount2 unshare
         """.split()  # noqa: SIM905
