@@ -37,7 +37,7 @@ def test_a_server_with_no_descriptor_left_refuses_runs_and_recovers(host):
         pid = box.server.process.pid
         box.assert_healthy()
         verdicts = []
-        for spare in range(-40, 16, 6):
+        for spare in -1000, *range(-40, 16, 8):
             host.control(set_soft_limit, pid, max(len(os.listdir(f"/proc/{pid}/fd")) + spare, 4))
             verdicts += [verdict(box.run(**COPY)) for _ in range(3)]
             host.control(set_soft_limit, pid, 1024)

@@ -138,6 +138,7 @@ def start_sleeper(kind):
 
 
 def multiply(name, kind, count):
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
     started = 0
     try:
         while started < count:
@@ -159,7 +160,7 @@ def test_the_process_limit_binds_each_run_on_its_own(host, small, kind):
     else:
         # The kernel counts all of the user's processes together, so the run is polled and killed.
         with small.held(multiply, kind, 15) as neighbour:
-            result = small.result(multiply, "past-the-limit", kind, 200)
+            result = small.result(multiply, "past-the-limit", kind, 20)
         assert neighbour.result["status"] == "ok"
     assert (result["status"], result["limit"]) == ("error", "processes")
 

@@ -102,7 +102,9 @@ def steps_of(host):
 
 def test_no_program_starts_when_any_step_of_confinement_fails(host):
     def outcome(refusal):
-        done = host.but(refusals=(refusal,)).cinderbox("run", "-c", "print('started')")
+        # A sanitizer would otherwise set the core limit itself, and die of the refusal.
+        env = {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":disable_coredump=0"}
+        done = host.but(refusals=(refusal,)).cinderbox("run", "-c", "print('started')", env=env)
         return done.returncode, done.stdout, b"cannot " in done.stderr
 
     assert outcome(Refusal("acct")) == (0, b"started\n", False)
