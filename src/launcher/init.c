@@ -121,7 +121,9 @@ static void poll_limits(Init *init)
     enforce(init, LIMIT_DISK,
             cell->polls_disk && used.file_bytes > cell->plan.disk_bytes &&
                 used.file_bytes > init->used.file_bytes);
-    enforce(init, LIMIT_PROCESSES, cell->polls_processes && used.threads > cell->plan.processes);
+    /* One more may be the holder that a guest leaves its memory with. */
+    enforce(init, LIMIT_PROCESSES,
+            cell->polls_processes && used.threads > cell->plan.processes + 1);
     if (used.memory_bytes > init->status.peak_bytes)
         init->status.peak_bytes = used.memory_bytes;
     /* Slow growth adds up until it is notable. */
