@@ -100,7 +100,7 @@ static guint layer_of(const char *name, const char *end, GStrv preload)
 
 static const char *find(const char *from, const char *end, const char *text)
 {
-    return from < end ? memmem(from, end - from, text, strlen(text)) : NULL;
+    return from && from < end ? memmem(from, end - from, text, strlen(text)) : NULL;
 }
 
 static guint scan_source(GBytes *source, GStrv preload)
