@@ -73,8 +73,9 @@ static void interrupt(Box *box, const char *name, const char *calls)
 {
     g_autofree char *stop = g_strconcat(name, "-stop", NULL);
     g_autoptr(GBytes) content = g_bytes_new_static("\n", 1);
+    g_autoptr(GError) ignored = NULL;
 
-    if (box->transport->put(box, stop, content, NULL))
+    if (box->transport->put(box, stop, content, &ignored))
         launch(box, calls, GRACE_MS, NULL);
 }
 

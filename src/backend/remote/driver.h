@@ -10,6 +10,7 @@
 
 /* File names need no escaping, and are in the directory where the service puts uploads. */
 struct Transport {
+    /* Its `error` is never NULL. */
     gboolean (*put)(Box *box, const char *name, GBytes *content, GError **error);
     /* Runs a short program and returns its stdout and stderr, in any order. */
     char *(*python)(Box *box, const char *source, gint64 timeout_ms, GError **error);
