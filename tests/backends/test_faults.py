@@ -346,3 +346,32 @@ def test_the_driver_needs_no_sockets_process_groups_or_proc():
             front.run("x = 6", session)
             assert front.run("while True: pass", session, timeout=0.2)["status"] == "timeout"
             assert front.run("x * 7", session)["value"] == "42"
+
+
+@on("azure")
+def test_a_pool_that_vanishes_during_a_cell_fails_the_cell_alone(target):
+    """The request to interrupt the cell is refused too."""
+    with target.serve() as gateway:
+        session = gateway.open_session()
+        assert gateway.run("1", session)["value"] == "1"
+        target.proxy.inject(r"POST /azure/files\?", None, status(404))
+        target.proxy.inject("/executions", status(404))
+        assert gateway.run("2", session)["status"] == "unavailable"
+        assert gateway.run("3", session)["value"] == "3"
+
+
+@on("http", "runloop")
+def test_a_devbox_behind_a_gateway_gets_its_uploads_and_input(target):
+    with target.serve() as gateway:
+
+        def post(route, **content):
+            return gateway.http.post(f"/v1/devboxes{route}", **content).raise_for_status()
+
+        devbox = "/" + post("", json={}).json()["id"]
+        post(f"{devbox}/upload_file", data={"path": "note"}, files={"file": b"sent"})
+        command = {"command": "cat note -", "attach_stdin": True}
+        started = post(f"{devbox}/execute_async", json=command).json()
+        execution = f"{devbox}/executions/{started['execution_id']}"
+        post(f"{execution}/send_std_in", json={"text": ", typed", "signal": "EOF"})
+        ended = post(f"{execution}/wait_for_status", json={"statuses": ["completed"]})
+        assert ended.json()["stdout"] == "sent, typed"

@@ -1,10 +1,12 @@
 #include "backend/remote/input.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "backend/fiber.h"
 #include "core/error.h"
+#include "core/fd.h"
 #include "core/log.h"
 #include "core/text.h"
 
@@ -80,7 +82,12 @@ gboolean input_gather(Job *job, const Limits *limits, GError **error)
     if (job->stdin_fd < 0 || isatty(job->stdin_fd))
         return TRUE;
 
-    Input input = { job->stdin_fd, limits->max_upload_bytes, g_string_new(NULL) };
+    /* The owner of a cancelled run closes its descriptor before this fiber wakes. */
+    auto_fd int fd = fcntl(job->stdin_fd, F_DUPFD_CLOEXEC, 0);
+    if (fd < 0)
+        return error_from_errno(error, errno, "cannot read stdin");
+
+    Input input = { fd, limits->max_upload_bytes, g_string_new(NULL) };
     input.fiber = fiber_self();
     input.watch = watch_new(input.fd, EPOLLIN, on_readable, &input);
 

@@ -109,6 +109,11 @@ static gboolean remote_acquire(Place *place, GError **error)
 static gboolean remote_perform(Place *place, Call *call, GError **error)
 {
     Box *box = (Box *)place;
+
+    /* That of a run of its own was gathered before it was admitted. */
+    if (call->job && !input_gather(call->job, &place->relay->settings->limits, error))
+        return FALSE;
+
     gboolean done = (box->transport ? driver_perform : native_perform)(box, call, error);
 
     place->untouched = !box->peer.reached;
