@@ -285,6 +285,9 @@ static void on_idle(void *data)
         pool_wake(pool);
     pool->is_idle = TRUE;
     for (guint recipe = 0; recipe < N_RECIPES; recipe++) {
+        /* Sessions that are being opened are no load, but are waiting for these forks. */
+        if (pool->stocks[recipe].forking.length || pool->stocks[recipe].orders.length)
+            continue;
         for (GList *link = pool->stocks[recipe].ready.head; link; link = link->next) {
             Guest *guest = link->data;
 
