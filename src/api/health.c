@@ -2,6 +2,7 @@
 
 #include "api/metrics.h"
 #include "core/log.h"
+#include "sandbox/host.h"
 
 enum {
     REVIEW_MS = 100,
@@ -34,7 +35,7 @@ struct Health {
 
 static void reply(const Health *health, Request *request)
 {
-    gint64 jobs = health->service->settings->limits.jobs ?: g_get_num_processors();
+    gint64 jobs = health->service->settings->limits.jobs ?: host_cores();
     BackendStats stats = { 0 };
 
     backend_add_stats(health->backend, &stats);

@@ -106,6 +106,8 @@ void request_reply_bytes(Request *request, guint status, const char *mime_type, 
 void request_reply_file(Request *request, int fd, guint64 size, const char *mime_type,
                         const char *name);
 void request_reply_empty(Request *request, guint status);
+/* A DoneFunc for a Request: 204, or the failure. */
+void request_reply_done(const GError *error, void *request);
 /* In the dialect's shape. A 429 or 503 gets a Retry-After. */
 void request_fail_with(Request *request, guint status, const char *code, const char *format, ...)
     G_GNUC_PRINTF(4, 5);

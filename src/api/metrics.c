@@ -1,4 +1,5 @@
 #include "api/metrics.h"
+#include "backend/wrapper.h"
 
 static const double bucket_seconds[] = { 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1,
                                          0.25,   0.5,   1,      2.5,   5,    10,    60,   600 };
@@ -94,16 +95,6 @@ static CountedRun *counted_run_new(const Observer *observer)
     return self;
 }
 
-typedef struct {
-    Session session;
-    Session *inner;
-} CountedSession;
-
-static Session *inner_session(Session *session)
-{
-    return ((CountedSession *)session)->inner;
-}
-
 static Run *run_in_session(Session *session, Job *job, const Observer *observer)
 {
     CountedRun *self = counted_run_new(observer);
@@ -112,82 +103,57 @@ static Run *run_in_session(Session *session, Job *job, const Observer *observer)
     return &self->run;
 }
 
-static void write_file(Session *session, const char *path, int fd, DoneFunc callback, void *data)
-{
-    session_write_file(inner_session(session), path, fd, callback, data);
-}
-
-static void read_file(Session *session, const char *path, ReadFunc callback, void *data)
-{
-    session_read_file(inner_session(session), path, callback, data);
-}
-
-static void list_files(Session *session, ListFunc callback, void *data)
-{
-    session_list_files(inner_session(session), callback, data);
-}
-
-static void delete_file(Session *session, const char *path, DoneFunc callback, void *data)
-{
-    session_delete_file(inner_session(session), path, callback, data);
-}
-
 static void close_session(Session *session)
 {
     session_close(inner_session(session));
     g_free(session);
 }
 
-typedef struct {
-    Backend backend;
-    Backend *inner;
-} CountedBackend;
-
-Backend *metrics_unwrap(Backend *backend)
-{
-    return ((CountedBackend *)backend)->inner;
-}
-
 static Run *run_in_backend(Backend *backend, Job *job, const Observer *observer)
 {
     CountedRun *self = counted_run_new(observer);
 
-    self->inner = backend_run(metrics_unwrap(backend), job, &self->counter);
+    self->inner = backend_run(inner_backend(backend), job, &self->counter);
     return &self->run;
 }
 
 static Session *open_session(Backend *backend, const SessionSpec *spec, GError **error)
 {
-    static const SessionClass class = { run_in_session, write_file,  read_file,
-                                        list_files,     delete_file, close_session };
-    CountedSession self = { { &class },
-                            backend_open_session(metrics_unwrap(backend), spec, error) };
+    static const SessionClass class = {
+        .run = run_in_session,
+        .write_file = wrapper_write_file,
+        .read_file = wrapper_read_file,
+        .list_files = wrapper_list_files,
+        .delete_file = wrapper_delete_file,
+        .close = close_session,
+    };
+    SessionWrapper self = { { &class }, backend_open_session(inner_backend(backend), spec, error) };
 
     return self.inner ? g_memdup2(&self, sizeof self) : NULL;
 }
 
-static void describe(Backend *backend, DescribeFunc callback, void *data)
-{
-    backend_describe(metrics_unwrap(backend), callback, data);
-}
-
-static void add_stats(Backend *backend, BackendStats *stats)
-{
-    backend_add_stats(metrics_unwrap(backend), stats);
-}
-
 static void close_backend(Backend *backend)
 {
-    backend_close(metrics_unwrap(backend));
+    backend_close(inner_backend(backend));
     g_free(backend);
 }
 
 Backend *metrics_wrap(Backend *backend)
 {
-    static const BackendClass class = { run_in_backend, open_session, describe, add_stats,
-                                        close_backend };
+    static const BackendClass class = {
+        .run = run_in_backend,
+        .open_session = open_session,
+        .describe = wrapper_describe,
+        .add_stats = wrapper_add_stats,
+        .close = close_backend,
+    };
 
-    return g_memdup2(&(CountedBackend){ { &class }, backend }, sizeof(CountedBackend));
+    return g_memdup2(&(Wrapper){ { &class }, backend }, sizeof(Wrapper));
+}
+
+Backend *metrics_unwrap(Backend *backend)
+{
+    return inner_backend(backend);
 }
 
 static void begin_family(GString *out, const char *name, const char *help)

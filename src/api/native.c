@@ -307,20 +307,12 @@ static void read_file(Request *request)
         session_read_file(session, request->data, on_opened, request);
 }
 
-static void on_deleted(const GError *error, void *request)
-{
-    if (error)
-        request_fail(request, error);
-    else
-        request_reply_empty(request, 204);
-}
-
 static void delete_file(Request *request)
 {
     Session *session = use_file(request, request_param(request, "path"));
 
     if (session)
-        session_delete_file(session, request->data, on_deleted, request);
+        session_delete_file(session, request->data, request_reply_done, request);
 }
 
 /* Or the routes of a file would take the request, with an empty path. */

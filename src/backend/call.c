@@ -1,10 +1,9 @@
 #include "backend/call.h"
 
-#include <sys/mman.h>
-
 #include "backend/fiber.h"
 #include "core/error.h"
 #include "core/fd.h"
+#include "core/memfile.h"
 
 void call_clear(Call *call)
 {
@@ -48,11 +47,9 @@ static void store_content(void *data)
     Storing *storing = data;
     Call *call = storing->call;
 
-    call->fd = memfd_create("download", MFD_CLOEXEC);
+    call->fd = memfile_new(storing->content);
     call->size = g_bytes_get_size(storing->content);
-    if (call->fd < 0 ||
-        !fd_write_all(call->fd, g_bytes_get_data(storing->content, NULL), call->size) ||
-        lseek(call->fd, 0, SEEK_SET) < 0)
+    if (call->fd < 0)
         storing->errnum = errno;
 }
 

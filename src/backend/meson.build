@@ -17,6 +17,7 @@ sources += files(
   'packages/set.c',
   'packages/sites.c',
   'relay.c',
+  'wrapper.c',
 )
 
 driver = files(

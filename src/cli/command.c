@@ -38,3 +38,18 @@ void cli_on_stop_signals(void (*callback)(int signo, void *data), void *data)
     if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN)
         loop_on_signal(SIGHUP, callback, data);
 }
+
+static void keep_result(Result *result, void *place)
+{
+    *(Result **)place = result;
+}
+
+Result *cli_run_and_wait(Backend *backend, Job *job)
+{
+    Result *result = NULL;
+
+    backend_run(backend, job, &(Observer){ .done = keep_result, .data = &result });
+    while (!result)
+        loop_iterate();
+    return result;
+}

@@ -1,6 +1,7 @@
 /* What a file that implements a command fills in. main.c lists them. */
 #pragma once
 
+#include "backend/backend.h"
 #include "core/settings.h"
 
 enum {
@@ -53,3 +54,5 @@ int cli_fail(int status, const char *format, ...) G_GNUC_PRINTF(2, 3);
 int cli_report(const GError *error);
 /* Delivers Ctrl-C, a termination and a hang-up through the loop. */
 void cli_on_stop_signals(void (*callback)(int signo, void *data), void *data);
+/* Runs the loop until the Job has its Result. */
+Result *cli_run_and_wait(Backend *backend, Job *job);

@@ -8,7 +8,6 @@
 #include "cli/command.h"
 #include "core/embed.h"
 #include "core/fd.h"
-#include "core/loop.h"
 #include "doctor_stamp.h"
 #include "sandbox/host.h"
 
@@ -50,21 +49,12 @@ typedef struct {
     int port;
 } Canaries;
 
-static void keep_result(Result *result, void *place)
-{
-    *(Result **)place = result;
-}
-
 static Result *run_now(Backend *backend, const char *code, gint64 timeout_ms)
 {
     g_autoptr(Job) job = job_new_code(code);
-    Result *result = NULL;
 
     job->timeout_ms = timeout_ms;
-    backend_run(backend, job, &(Observer){ .done = keep_result, .data = &result });
-    while (!result)
-        loop_iterate();
-    return result;
+    return cli_run_and_wait(backend, job);
 }
 
 static char *format_argument(const struct Probe *probe, const Canaries *canaries)

@@ -5,6 +5,7 @@
 
 #include "api/mcp/conversation.h"
 #include "cli/command.h"
+#include "cli/files.h"
 #include "core/error.h"
 #include "core/lines.h"
 #include "core/path.h"
@@ -178,19 +179,13 @@ static gboolean check_files(GStrv paths, const Limits *limits, GError **error)
            error_set(error, ERROR_TOO_LARGE, "the files do not fit in the sandbox (--disk)");
 }
 
-static gboolean prepare_folder(const char *folder, GError **error)
-{
-    return !folder || (g_mkdir_with_parents(folder, 0777) == 0 && access(folder, W_OK) == 0) ||
-           error_set(error, ERROR_INVALID, "cannot save in '%s': %s", folder, g_strerror(errno));
-}
-
 static int mcp_main(const Settings *settings, const void *data, char **operands)
 {
     const McpOptions *options = data;
     g_autoptr(GError) error = NULL;
     g_autofree char *out = options->out ? g_canonicalize_filename(options->out, NULL) : NULL;
 
-    if (!check_files(options->files, &settings->limits, &error) || !prepare_folder(out, &error))
+    if (!check_files(options->files, &settings->limits, &error) || !cli_check_folder(out, &error))
         return cli_report(error);
     g_autoptr(Backend) gate = gate_open(settings, &error);
     if (!gate)

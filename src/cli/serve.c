@@ -10,6 +10,7 @@
 #include "cli/model_options.h"
 #include "core/error.h"
 #include "core/log.h"
+#include "core/variable.h"
 #include "gate/gate.h"
 
 enum {
@@ -110,11 +111,6 @@ static gboolean give_up_root(const char *name, GError **error)
     return TRUE;
 }
 
-static void keep_result(Result *result, void *place)
-{
-    *(Result **)place = result;
-}
-
 /* A remote back end may be down for now, but a host that cannot run code will stay that way. */
 static gboolean prove_code_runs(Backend *gate, const Settings *settings, GError **error)
 {
@@ -123,21 +119,10 @@ static gboolean prove_code_runs(Backend *gate, const Settings *settings, GError 
             return TRUE;
     }
     g_autoptr(Job) job = job_new_code("pass");
-    g_autoptr(Result) result = NULL;
+    g_autoptr(Result) result = cli_run_and_wait(gate, job);
 
-    backend_run(gate, job, &(Observer){ NULL, keep_result, &result });
-    while (!result)
-        loop_iterate();
     return result->status != STATUS_UNAVAILABLE ||
            error_set(error, ERROR_FAILED, "%s", result->error);
-}
-
-/* A secret that was read from a file usually ends in a newline, which no header could carry. */
-static char *token_from_environment(void)
-{
-    g_autofree char *token = g_strdup(g_getenv("CINDERBOX_TOKEN") ?: "");
-
-    return *g_strstrip(token) ? g_steal_pointer(&token) : NULL;
 }
 
 static void announce(const Listener *listener, const ServeOptions *options, const char *new_token)
@@ -169,7 +154,7 @@ static int serve_main(const Settings *settings, const void *data, char **operand
 {
     const ServeOptions *options = data;
     g_autoptr(GError) error = NULL;
-    g_autofree char *given_token = token_from_environment();
+    g_autofree char *given_token = variable_get("CINDERBOX_TOKEN");
     g_autofree char *new_token =
         given_token || options->no_auth ? NULL : text_random("", TOKEN_DIGITS);
     g_autoptr(Model) model = NULL;

@@ -11,11 +11,13 @@ sources += files(
   'lines.c',
   'log.c',
   'loop.c',
+  'memfile.c',
   'path.c',
   'result.c',
   'run.c',
   'save.c',
   'summary.c',
   'text.c',
+  'variable.c',
   'writer.c',
 )

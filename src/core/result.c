@@ -39,7 +39,7 @@ void output_file_free(void *file)
     g_free(file);
 }
 
-void exception_free(Exception *exception)
+static void exception_free(Exception *exception)
 {
     if (!exception)
         return;

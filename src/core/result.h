@@ -108,7 +108,6 @@ void result_add_image(Result *result, const char *mime_type, GBytes *data);
 void result_add_skipped(Result *result, const char *path, const char *reason);
 OutputFile *output_file_new(const char *path, guint64 size, GBytes *data);
 void output_file_free(void *file);
-void exception_free(Exception *exception);
 
 json_t *result_to_json(const Result *result);
 /* Roughly the size of the JSON form, for loop_offload_if_large(). */

@@ -19,7 +19,6 @@ typedef struct {
     GError *error;
 } Saving;
 
-/* The number goes before the extension of `part`, which points into `path`. */
 static gboolean holds_already(int folder_fd, const char *path, GBytes *data)
 {
     auto_fd int fd = path_open_beneath(folder_fd, path, O_RDONLY);

@@ -1,6 +1,7 @@
 #include "gate/gate.h"
 
 #include "backend/chain.h"
+#include "backend/wrapper.h"
 #include "core/log.h"
 #include "core/loop.h"
 #include "gate/extract.h"
@@ -12,15 +13,13 @@ enum {
 };
 
 typedef struct {
-    Backend backend;
-    Backend *inner;
+    Wrapper wrapper;
     const Limits *limits;
     guint extracting; /* replies that a worker thread may be reading */
 } Gate;
 
 typedef struct {
-    Session session;
-    Session *inner;
+    SessionWrapper wrapper;
     Gate *gate;
     GQueue held; /* of Passage: cells keep their order behind one that is being extracted */
 } GateSession;
@@ -137,7 +136,7 @@ static void passage_forward(Passage *self, Session *session)
     }
     log_preview(job);
     self->inner = session ? session_run(session, job, &observer)
-                          : backend_run(self->gate->inner, job, &observer);
+                          : backend_run(self->gate->wrapper.inner, job, &observer);
 }
 
 static void session_release_cells(GateSession *session)
@@ -145,7 +144,7 @@ static void session_release_cells(GateSession *session)
     for (Passage *cell; (cell = g_queue_peek_head(&session->held)) && !cell->extracting;) {
         g_queue_pop_head(&session->held);
         cell->session = NULL;
-        passage_forward(cell, session->inner);
+        passage_forward(cell, session->wrapper.inner);
     }
 }
 
@@ -198,7 +197,7 @@ static Run *passage_start(Gate *gate, GateSession *session, Job *job, const Obse
         return &self->run;
     }
     if (session && job->command) {
-        passage_forward(self, session->inner);
+        passage_forward(self, session->wrapper.inner);
         return &self->run;
     }
     self->session = session;
@@ -215,39 +214,11 @@ static Run *passage_start(Gate *gate, GateSession *session, Job *job, const Obse
     return &self->run;
 }
 
-static Session *inner_session(Session *session)
-{
-    return ((GateSession *)session)->inner;
-}
-
 static Run *gate_session_run(Session *session, Job *job, const Observer *observer)
 {
     GateSession *self = (GateSession *)session;
 
     return passage_start(self->gate, self, job, observer);
-}
-
-static void gate_session_write_file(Session *session, const char *path, int fd, DoneFunc callback,
-                                    void *data)
-{
-    session_write_file(inner_session(session), path, fd, callback, data);
-}
-
-static void gate_session_read_file(Session *session, const char *path, ReadFunc callback,
-                                   void *data)
-{
-    session_read_file(inner_session(session), path, callback, data);
-}
-
-static void gate_session_list_files(Session *session, ListFunc callback, void *data)
-{
-    session_list_files(inner_session(session), callback, data);
-}
-
-static void gate_session_delete_file(Session *session, const char *path, DoneFunc callback,
-                                     void *data)
-{
-    session_delete_file(inner_session(session), path, callback, data);
 }
 
 static void gate_session_close(Session *session)
@@ -258,7 +229,7 @@ static void gate_session_close(Session *session)
         cell->session = NULL;
         passage_refuse(cell, REFUSAL_NOT_SENT, "the session was closed");
     }
-    session_close(self->inner);
+    session_close(inner_session(session));
 }
 
 static Run *gate_run(Backend *backend, Job *job, const Observer *observer)
@@ -270,10 +241,10 @@ static Session *gate_open_session(Backend *backend, const SessionSpec *spec, GEr
 {
     static const SessionClass class = {
         .run = gate_session_run,
-        .write_file = gate_session_write_file,
-        .read_file = gate_session_read_file,
-        .list_files = gate_session_list_files,
-        .delete_file = gate_session_delete_file,
+        .write_file = wrapper_write_file,
+        .read_file = wrapper_read_file,
+        .list_files = wrapper_list_files,
+        .delete_file = wrapper_delete_file,
         .close = gate_session_close,
     };
     Gate *self = (Gate *)backend;
@@ -284,19 +255,10 @@ static Session *gate_open_session(Backend *backend, const SessionSpec *spec, GEr
     cell->environment = g_strdupv(spec->environment);
     if (!job_check_limits(cell, self->limits, error))
         return NULL;
-    Session *inner = backend_open_session(self->inner, spec, error);
+    Session *inner = backend_open_session(inner_backend(backend), spec, error);
 
-    return inner ? g_memdup2(&(GateSession){ { &class }, inner, self }, sizeof(GateSession)) : NULL;
-}
-
-static void gate_describe(Backend *backend, DescribeFunc callback, void *data)
-{
-    backend_describe(((Gate *)backend)->inner, callback, data);
-}
-
-static void gate_add_stats(Backend *backend, BackendStats *stats)
-{
-    backend_add_stats(((Gate *)backend)->inner, stats);
+    return inner ? g_memdup2(&(GateSession){ { { &class }, inner }, self }, sizeof(GateSession))
+                 : NULL;
 }
 
 static void gate_close(Backend *backend)
@@ -305,7 +267,7 @@ static void gate_close(Backend *backend)
 
     while (self->extracting)
         loop_iterate();
-    backend_close(self->inner);
+    backend_close(inner_backend(backend));
 }
 
 Backend *gate_open(const Settings *settings, GError **error)
@@ -313,11 +275,12 @@ Backend *gate_open(const Settings *settings, GError **error)
     static const BackendClass class = {
         .run = gate_run,
         .open_session = gate_open_session,
-        .describe = gate_describe,
-        .add_stats = gate_add_stats,
+        .describe = wrapper_describe,
+        .add_stats = wrapper_add_stats,
         .close = gate_close,
     };
     Backend *inner = chain_open(settings, error);
 
-    return inner ? g_memdup2(&(Gate){ { &class }, inner, &settings->limits }, sizeof(Gate)) : NULL;
+    return inner ? g_memdup2(&(Gate){ { { &class }, inner }, &settings->limits }, sizeof(Gate))
+                 : NULL;
 }

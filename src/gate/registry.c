@@ -85,6 +85,20 @@ static void on_idle(void *data)
     entry_close(&slot->entry);
 }
 
+/* Starts the idle time again. */
+static void entry_touch(Entry *entry)
+{
+    Slot *slot = (Slot *)entry;
+
+    if (!slot->registry)
+        return;
+    entry->used_us = g_get_real_time();
+    if (slot->holds || entry->idle_ms == IDLE_FOREVER)
+        timer_stop(slot->idle);
+    else
+        timer_start(slot->idle, entry->idle_ms);
+}
+
 static Session *open_session(Registry *registry, const char *key, const EntrySpec *spec,
                              GError **error)
 {
@@ -102,7 +116,7 @@ static Session *open_session(Registry *registry, const char *key, const EntrySpe
 
 Entry *registry_open(Registry *registry, const EntrySpec *spec, GError **error)
 {
-    g_autofree char *id = g_strdup(spec->id) ?: text_random(spec->id_prefix ?: "", ID_DIGITS);
+    g_autofree char *id = g_strdup(spec->id) ?: text_random("", ID_DIGITS);
     g_autofree char *key = key_new(spec->kind, id);
     Session *session = open_session(registry, key, spec, error);
 
@@ -158,19 +172,6 @@ GPtrArray *registry_list(Registry *registry, const char *kind)
 guint registry_count(const Registry *registry)
 {
     return registry->by_age.length;
-}
-
-void entry_touch(Entry *entry)
-{
-    Slot *slot = (Slot *)entry;
-
-    if (!slot->registry)
-        return;
-    entry->used_us = g_get_real_time();
-    if (slot->holds || entry->idle_ms == IDLE_FOREVER)
-        timer_stop(slot->idle);
-    else
-        timer_start(slot->idle, entry->idle_ms);
 }
 
 Entry *entry_hold(Entry *entry)

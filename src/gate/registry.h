@@ -20,10 +20,9 @@ typedef struct Entry {
 #define IDLE_FOREVER (-1)
 
 typedef struct {
-    const char *kind;      /* static: who owns it. Each kind has names of its own */
-    const char *id;        /* the caller's key, or NULL for an unguessable one */
-    const char *id_prefix; /* of that unguessable one, or NULL */
-    gint64 idle_ms;        /* 0 for the operator's default; or IDLE_FOREVER */
+    const char *kind; /* static: who owns it. Each kind has names of its own */
+    const char *id;   /* the caller's key, or NULL for an unguessable one */
+    gint64 idle_ms;   /* 0 for the operator's default; or IDLE_FOREVER */
     SessionSpec session;
 
     /* All optional. If registry_open() fails, `data` is still the caller's. */
@@ -53,7 +52,5 @@ void registry_close_all(Registry *registry);
 /* While it is held an Entry is valid and does not expire, though it may be closed. */
 Entry *entry_hold(Entry *entry);
 void entry_release(Entry *entry);
-/* Starts the idle time again, as the last release does. */
-void entry_touch(Entry *entry);
 /* Ends the session, unless it has ended, and forgets its name. */
 void entry_close(Entry *entry);

@@ -50,11 +50,6 @@ static inline gboolean span_is_blank(Span span)
     return span_size(span_skip(span, " \t\f\n")) == 0;
 }
 
-static inline gboolean span_is(Span span, const char *text)
-{
-    return span_size(span) == strlen(text) && memcmp(span.start, text, span_size(span)) == 0;
-}
-
 /* These two ignore the case of letters. */
 static inline gboolean span_starts_with(Span span, const char *text)
 {

@@ -151,11 +151,6 @@ void template_retire(Template *self)
     template_unref(self);
 }
 
-gboolean template_is_ready(const Template *self)
-{
-    return self->modules && self->socket >= 0;
-}
-
 gboolean template_has_module(const Template *self, const char *name)
 {
     g_autofree char *entry = g_strconcat(",", name, ",", NULL);

@@ -20,7 +20,6 @@ void template_retire(Template *template);
 /* For one that has stopped answering. */
 void template_kill(Template *template, const char *why);
 
-gboolean template_is_ready(const Template *template);
 /* Whether it has imported a top-level module that a plain Python would not have. */
 gboolean template_has_module(const Template *template, const char *name);
 

@@ -139,18 +139,10 @@ void azure_get_files(Request *request)
         session_list_files(session, *rest ? on_searched : on_listed, request);
 }
 
-static void on_deleted(const GError *error, void *request)
-{
-    if (error)
-        request_fail(request, error);
-    else
-        request_reply_empty(request, 204);
-}
-
 void azure_delete_file(Request *request)
 {
     Session *session = use_path(request, request_param(request, "rest"));
 
     if (session)
-        session_delete_file(session, request->data, on_deleted, request);
+        session_delete_file(session, request->data, request_reply_done, request);
 }

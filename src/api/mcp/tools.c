@@ -1,10 +1,10 @@
 /* The tools. A mistake in their use is an answer that the model can read, not a protocol error. */
 #include <fcntl.h>
-#include <sys/mman.h>
 
 #include "api/mcp/call.h"
 #include "core/error.h"
 #include "core/fd.h"
+#include "core/memfile.h"
 #include "core/path.h"
 #include "core/save.h"
 #include "core/summary.h"
@@ -274,9 +274,8 @@ static void store_content(void *data)
     if (!bytes)
         return;
     call->size = g_bytes_get_size(bytes);
-    call->fd = memfd_create("upload", MFD_CLOEXEC);
-    if (call->fd < 0 || !fd_write_all(call->fd, g_bytes_get_data(bytes, NULL), call->size) ||
-        lseek(call->fd, 0, SEEK_SET) < 0)
+    call->fd = memfile_new(bytes);
+    if (call->fd < 0)
         error_from_errno(&call->error, errno, "cannot store '%s'", call->path);
 }
 

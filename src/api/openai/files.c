@@ -1,9 +1,9 @@
 #include <fcntl.h>
-#include <sys/mman.h>
 
 #include "api/openai/openai.h"
 #include "core/error.h"
 #include "core/fd.h"
+#include "core/memfile.h"
 #include "core/path.h"
 
 enum {
@@ -39,14 +39,13 @@ static Blob *blob_from_fd(const char *filename, int fd, guint64 size, GError **e
 
 Blob *blob_new(const char *filename, GBytes *data, GError **error)
 {
-    auto_fd int fd = memfd_create("blob", MFD_CLOEXEC);
-    gsize size = g_bytes_get_size(data);
+    int fd = memfile_new(data);
 
-    if (fd < 0 || !fd_write_all(fd, g_bytes_get_data(data, NULL), size)) {
+    if (fd < 0) {
         error_from_errno(error, errno, "cannot store '%s'", filename);
         return NULL;
     }
-    return blob_from_fd(filename, fd_steal(&fd), size, error);
+    return blob_from_fd(filename, fd, g_bytes_get_size(data), error);
 }
 
 Blob *blob_from_form(Request *request, GError **error)

@@ -2,6 +2,7 @@
 #include "backend/remote/driver.h"
 #include "backend/remote/entra.h"
 #include "core/error.h"
+#include "core/variable.h"
 
 #define API_VERSION "2025-10-02-preview"
 #define CREDENTIALS                                                             \

@@ -2,6 +2,7 @@
 
 #include "backend/remote/remote.h"
 #include "core/error.h"
+#include "core/variable.h"
 
 #define PUBLIC_AUTHORITY "https://login.microsoftonline.com"
 #define SCOPE "https://dynamicsessions.io/.default"

@@ -2,6 +2,7 @@
 
 #include "backend/remote/native.h"
 #include "core/error.h"
+#include "core/variable.h"
 
 enum {
     PROTOCOL_MEMORY_SECONDS = 60,

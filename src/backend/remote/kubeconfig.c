@@ -5,6 +5,7 @@
 #include "backend/remote/remote.h"
 #include "backend/remote/yaml_file.h"
 #include "core/error.h"
+#include "core/variable.h"
 
 #define SERVICE_ACCOUNT "/var/run/secrets/kubernetes.io/serviceaccount"
 /* Not a kubeconfig field: the directory of the file that an entry came from. */

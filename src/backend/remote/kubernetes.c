@@ -2,6 +2,7 @@
 #include "backend/remote/http.h"
 #include "backend/remote/kubeconfig.h"
 #include "core/error.h"
+#include "core/variable.h"
 
 #define API_VERSION "extensions.agents.x-k8s.io/v1beta1"
 #define DNS_NAME "[a-z0-9](?:[-.a-z0-9]*[a-z0-9])?"

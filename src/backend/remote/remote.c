@@ -25,13 +25,6 @@ const char *spec_argument(const char *spec)
     return colon && colon[1] ? colon + 1 : NULL;
 }
 
-char *variable_get(const char *name)
-{
-    g_autofree char *value = g_strstrip(g_strdup(g_getenv(name) ?: ""));
-
-    return *value ? g_steal_pointer(&value) : NULL;
-}
-
 char *secret_read(const char *path, GError **error)
 {
     g_autoptr(GError) failure = NULL;

@@ -55,7 +55,5 @@ gboolean box_fail_late(const Box *box, const char *state, GError **error);
 
 /* What follows the SPEC's first colon; NULL if that is nothing. */
 const char *spec_argument(const char *spec);
-/* A copy of an environment variable, without surrounding white space; NULL if that is nothing. */
-char *variable_get(const char *name);
-/* The same for the content of a small file. Fails with ERROR_INVALID. */
+/* The content of a small file, without surrounding white space. Fails with ERROR_INVALID. */
 char *secret_read(const char *path, GError **error);

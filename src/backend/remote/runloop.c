@@ -1,6 +1,7 @@
 /* Runloop's devbox API: a devbox for each run or session. */
 #include "backend/remote/driver.h"
 #include "core/error.h"
+#include "core/variable.h"
 
 #define HOSTED_URL "https://api.runloop.ai"
 #define DEVBOXES "/v1/devboxes"
