@@ -95,8 +95,6 @@ static void on_output(Stream stream, const char *bytes, gsize size, void *data)
 {
     Ticket *ticket = data;
 
-    if (!ticket->observer.output)
-        return;
     ticket->has_streamed = TRUE;
     ticket->observer.output(stream, bytes, size, ticket->observer.data);
 }
@@ -133,8 +131,9 @@ static void on_guest(Guest *guest, const char *failure, void *data)
     ticket->order = NULL;
     ticket->guest = guest;
     if (guest)
-        ticket->execution = execution_start(ticket->local->pool, guest, ticket->kind, ticket->job,
-                                            FALSE, &(Observer){ on_output, on_executed, ticket });
+        ticket->execution = execution_start(
+            ticket->local->pool, guest, ticket->kind, ticket->job, FALSE,
+            &(Observer){ ticket->observer.output ? on_output : NULL, on_executed, ticket });
     else
         ticket_finish(result_new_refused(REFUSAL_NOT_SENT, "Cannot make a sandbox: %s.", failure),
                       ticket);

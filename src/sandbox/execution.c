@@ -227,6 +227,7 @@ static void on_timer(void *data)
         kill_guest(self);
     } else if (!self->is_watched) {
         self->is_watched = TRUE;
+        guest_set_listening(guest, TRUE);
         cell_watch_memory(guest->cell, +1);
         if (!cell_has(&guest->cell->terms, GUEST_CGROUP))
             self->oom_kills = host_oom_kills();
@@ -272,6 +273,9 @@ static void begin(void *data)
     }
     self->step = STEP_RUNNING;
     self->started_us = g_get_monotonic_time();
+    /* Most runs are over before anything that they write needs reading, and each wake-up costs
+     * them. */
+    guest_set_listening(self->guest, self->in_session || self->observer.output);
     guest_send(self->guest, self->seen.kind, self->job, hurry);
     timer_start(self->timer, MIN(WATCH_AFTER_MS, remaining_ms(self)));
 }

@@ -157,9 +157,16 @@ static gboolean make_descriptors(Guest *guest, int theirs[GUEST_FIRST_WAY], GErr
     return TRUE;
 }
 
-static void input_listen(GuestInput *input)
+void guest_set_listening(Guest *guest, gboolean listening)
 {
-    input->watch = watch_new(input->fd, EPOLLIN, on_readable, input);
+    GuestInput *inputs[] = { &guest->channel, &guest->streams[STREAM_STDOUT],
+                             &guest->streams[STREAM_STDERR] };
+
+    for (gsize i = 0; i < G_N_ELEMENTS(inputs); i++) {
+        inputs[i]->small_reads = 0;
+        if (inputs[i]->watch)
+            watch_set_events(inputs[i]->watch, listening ? EPOLLIN : 0);
+    }
 }
 
 Guest *guest_new(Template *template, Cell *cell, const Limits *limits, const GuestHandler *handler,
@@ -189,9 +196,9 @@ Guest *guest_new(Template *template, Cell *cell, const Limits *limits, const Gue
         guest_free(guest);
         return NULL;
     }
-    input_listen(&guest->channel);
-    for (Stream stream = 0; stream < N_STREAMS; stream++)
-        input_listen(&guest->streams[stream]);
+    guest->channel.watch = watch_new(guest->channel.fd, EPOLLIN, on_readable, &guest->channel);
+    for (GuestInput *input = guest->streams; input < guest->streams + N_STREAMS; input++)
+        input->watch = watch_new(input->fd, 0, on_readable, input);
     return guest;
 }
 
@@ -277,8 +284,6 @@ void guest_rehearse(Guest *guest)
 void guest_send(Guest *guest, TaskKind kind, const Job *job, gboolean hurry)
 {
     claims_begin(guest->claims, kind == TASK_CELL);
-    for (Stream stream = 0; stream < N_STREAMS; stream++)
-        stream_stop_pacing(&guest->streams[stream]);
     if (kind != TASK_CELL && job->stdin_data)
         guest->stdin_feed = feed_new(fd_steal(&guest->stdin_fd), job->stdin_data);
     else if (kind != TASK_CELL && job->stdin_fd >= 0)

@@ -53,6 +53,9 @@ void guest_free(Guest *guest);
 
 void guest_rehearse(Guest *guest);
 void guest_send(Guest *guest, TaskKind kind, const Job *job, gboolean hurry);
+/* While it is not listened to, what it writes waits in the pipes. Its end is heard of either way.
+ */
+void guest_set_listening(Guest *guest, gboolean listening);
 /* Reads the output that it has written so far. */
 void guest_drain(Guest *guest);
 /* Why it ended before it was ready. */
