@@ -108,7 +108,7 @@ typedef enum {
 typedef struct {
     int32_t pid; /* the guest to report `delay_us` for, or 0 */
     bool sweep;  /* kill every process first */
-    bool hurry;  /* and do not wait for them to be gone */
+    bool hurry;  /* or only stop them, so as to answer sooner */
 } CellQuery;
 
 typedef struct {

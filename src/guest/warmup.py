@@ -54,6 +54,7 @@ def rehearse() -> None:
     for source in _samples:
         _cinderbox.evaluate(source, {"out": _io.StringIO()})
     _cinderbox.helper("imports").rehearse()
+    print(end="", flush=True)
 
 
 def _import_all(names: "list[str]") -> None:

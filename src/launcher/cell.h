@@ -17,7 +17,7 @@ typedef struct {
     /* For a name in `proc_fd`. */
     bool (*owns_process)(const Cell *cell, const char *pid);
     /* Returns whether there was any process. */
-    bool (*kill_all)(const Cell *cell);
+    bool (*signal_all)(const Cell *cell, int signo);
     void (*signal_guest)(const Cell *cell, pid_t guest, int signo, bool group);
     int64_t (*file_bytes)(const Cell *cell);
     bool (*disk_is_full)(const Cell *cell);

@@ -81,11 +81,11 @@ static bool owns_process(const Cell *cell, const char *name)
     return pid > 0 && pid != group && getpgid(pid) == group;
 }
 
-static bool kill_all(const Cell *cell)
+static bool signal_all(const Cell *cell, int signo)
 {
     auto_directory DIR *proc = directory_open(cell->proc_fd, ".");
 
-    kill(-group, SIGKILL);
+    kill(-group, signo);
     for (struct dirent *entry; (entry = directory_next(proc));) {
         if (owns_process(cell, entry->d_name))
             return true;
@@ -132,5 +132,5 @@ static bool has_traces(const Cell *cell)
 }
 
 const CellKind landlock_cells = {
-    build, owns_process, kill_all, signal_guest, file_bytes, disk_is_full, is_empty, has_traces,
+    build, owns_process, signal_all, signal_guest, file_bytes, disk_is_full, is_empty, has_traces,
 };

@@ -134,9 +134,9 @@ static bool owns_process(const Cell *cell, const char *pid)
                              : strcmp(pid, "1") != 0;
 }
 
-static bool kill_all(const Cell *cell)
+static bool signal_all(const Cell *cell, int signo)
 {
-    return kill(-1, SIGKILL) == 0;
+    return kill(-1, signo) == 0;
 }
 
 /* A guest leads a session, so it cannot leave its group. */
@@ -172,5 +172,5 @@ static bool has_traces(const Cell *cell)
 }
 
 const CellKind namespace_cells = {
-    build, owns_process, kill_all, signal_guest, file_bytes, disk_is_full, is_empty, has_traces,
+    build, owns_process, signal_all, signal_guest, file_bytes, disk_is_full, is_empty, has_traces,
 };

@@ -15,6 +15,7 @@
 enum {
     /* About the fastest that a program can fill memory. The next poll is due when it might have. */
     FILL_BYTES_PER_US = 8000,
+    REPLY_US = 400,
     MIN_POLL_US = 1000,
     MAX_POLL_US = 200000,
     /* For a session at rest. It can be longer where the kernel holds the memory and disk limits. */
@@ -49,7 +50,7 @@ static void reap_orphans(Init *init)
 
 static bool kill_all(const Init *init)
 {
-    return init->cell->kind->kill_all(init->cell);
+    return init->cell->kind->signal_all(init->cell, SIGKILL);
 }
 
 static void await_all(Init *init)
@@ -148,15 +149,21 @@ static bool host_disk_is_full(const Cell *cell)
            !cell->kind->disk_is_full(cell);
 }
 
+/* Returns whether every process is gone. In a hurry they are only stopped, until the next sweep. */
+static bool sweep(Init *init, bool hurry)
+{
+    if (!init->cell->kind->signal_all(init->cell, hurry ? SIGSTOP : SIGKILL))
+        return true;
+    if (!hurry)
+        await_all(init);
+    return !hurry;
+}
+
 static CellStatus answer_query(Init *init, const CellQuery *query)
 {
     const Cell *cell = init->cell;
-    bool settled = query->sweep && !kill_all(init);
+    bool settled = query->sweep && sweep(init, query->hurry);
 
-    if (query->sweep && !settled && !query->hurry) {
-        await_all(init);
-        settled = true;
-    }
     check_cgroup(init);
     CellStatus status = init->status;
 
@@ -196,6 +203,11 @@ static bool serve_control(Init *init, int socket)
 
         message->status = answer_query(init, &query);
         message_send(socket, message, NULL, NULL, 0);
+        /* Freeing a guest's memory would take the core from the reply that is on its way. */
+        if (query.hurry && message->status.has_files)
+            kill_all(init);
+        else if (query.hurry)
+            usleep(REPLY_US);
     }
     return true;
 }

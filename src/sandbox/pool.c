@@ -361,6 +361,7 @@ Order *pool_order(Pool *pool, guint recipe, Cell *cell, OrderFunc callback, void
     *order = (Order){ stock, cell ? cell_ref(cell) : NULL, .callback = callback, .data = data };
     g_queue_push_tail(&stock->orders, order);
     stock->in_demand |= !cell;
+    pool->is_idle = FALSE;
     pool_wake(pool);
     return order;
 }
