@@ -27,19 +27,23 @@ from matplotlib import _api, backend_bases, font_manager  # noqa: E402
 from matplotlib._pylab_helpers import Gcf  # noqa: E402
 from matplotlib.backend_bases import FigureManagerBase  # noqa: E402
 from matplotlib.figure import Figure  # noqa: E402
+from matplotlib.text import Text  # noqa: E402
 
 # Parts of the names of fonts with Chinese, Japanese and Korean glyphs, the most complete first.
 _CJK_FAMILIES = (
     *("Sans CJK SC", "Source Han Sans", "WenQuanYi", "CJK", "Droid Sans Fallback", "Noto Sans SC"),
     *("SimHei", "YaHei", "AR PL", "Nanum", "IPAGothic", "IPAexGothic", "Takao", "VL Gothic"),
 )
+_FIRST_CJK = "\u2e80"
 
 # Figures that were saved or put on show and not yet sent, each with its PNG if that is at hand.
 _owed: "weakref.WeakKeyDictionary[Figure, bytes | None]" = weakref.WeakKeyDictionary()
 _last_shown: Figure | None = None
+_has_cjk_text = False
 
 _real_savefig = Figure.savefig
 _real_clear = Figure.clear
+_real_set_text = Text.set_text
 _real_destroy = FigureManagerBase.destroy
 
 
@@ -143,13 +147,22 @@ def _warn_external(message: Any, category: Any = None) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
+@functools.wraps(_real_set_text)
+def _set_text(self: Text, s: Any) -> None:
+    """A CJK font slows all drawing by a tenth, so it is brought in only when some text needs it."""
+    global _has_cjk_text
+    _real_set_text(self, s)
+    text = self.get_text()
+    _has_cjk_text = _has_cjk_text or (not text.isascii() and max(text) >= _FIRST_CJK)
+
+
 @functools.cache
-def _fallback_fonts() -> list[Any]:
+def _fallback_fonts(with_cjk: bool) -> list[Any]:
     """One for CJK text, and one for what such fonts often lack, such as the minus sign."""
     manager = font_manager.fontManager
     names = {font.name for font in manager.ttflist}
     found = [name for part in _CJK_FAMILIES for name in sorted(names) if part in name]
-    families = ["DejaVu Sans", *found[:1]]
+    families = ["DejaVu Sans", *found[:with_cjk]]
     return [manager.findfont(font_manager.FontProperties(family=[name])) for name in families]
 
 
@@ -161,8 +174,9 @@ def _add_font_fallback() -> None:
 
     def find(self: Any, *args: Any, **options: Any) -> Any:
         fonts = real_find(self, *args, **options)
-        wants_type1 = options.get("fontext") == "afm"
-        return fonts if wants_type1 else [*fonts, *(f for f in _fallback_fonts() if f not in fonts)]
+        if options.get("fontext") == "afm":
+            return fonts
+        return [*fonts, *(font for font in _fallback_fonts(_has_cjk_text) if font not in fonts)]
 
     font_manager.FontManager._find_fonts_by_props = find  # type: ignore[method-assign]
 
@@ -176,6 +190,7 @@ def prepare_template() -> None:
 
 Figure.savefig = _savefig  # type: ignore[method-assign]
 Figure.clear = _clear  # type: ignore[method-assign]
+Text.set_text = _set_text  # type: ignore[method-assign]
 FigureManagerBase.destroy = _destroy  # type: ignore[method-assign]
 FigureManagerBase.show = _show  # type: ignore[method-assign]
 # A back end waits in one or the other, by its age.
