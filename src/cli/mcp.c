@@ -141,8 +141,7 @@ static void converse(const McpHost *host)
         /* A watch must ask for some event to be told of a hang-up. */
         watch_new(STDOUT_FILENO, EPOLLPRI, on_stdout, &client),
     };
-    loop_on_signal(SIGTERM, on_signal, &client);
-    loop_on_signal(SIGINT, on_signal, &client);
+    cli_on_stop_signals(on_signal, &client);
     loop_run_until(&client.done);
     while (client.line)
         loop_iterate();

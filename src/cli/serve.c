@@ -88,8 +88,7 @@ static void serve_until_stopped(Server *server, const ServeOptions *options)
         options->exit_with_stdin ? watch_new(STDIN_FILENO, EPOLLIN, on_stdin, &lifetime) : NULL;
 
     lifetime = (Lifetime){ server, options->drain_ms, timer_new(stop, &lifetime) };
-    loop_on_signal(SIGTERM, on_signal, &lifetime);
-    loop_on_signal(SIGINT, on_signal, &lifetime);
+    cli_on_stop_signals(on_signal, &lifetime);
     /* Only now may the parent learn that we are listening, and send a signal. */
     fflush(stdout);
     loop_run_until(&lifetime.stopped);
