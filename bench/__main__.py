@@ -40,7 +40,7 @@ def plot(rows: list[Row], path: str) -> None:
     figure = Figure(figsize=(8, 0.5 * len(rows) + 1), layout="constrained")
     axes = figure.subplots()
     axes.barh(labels, [row.ratio for row in rows], height=0.6, color="#d9713c", label="measured")
-    axes.plot([row.target for row in rows], labels, "k|", markersize=20, label="target")
+    axes.plot([row.target or 0 for row in rows], labels, "k|", markersize=20, label="target")
     for place, row in enumerate(rows):
         axes.text(
             max(row.ratio, row.target or 0) * 1.05, place, f"{number(row.ratio)}x", va="center"

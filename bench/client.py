@@ -6,6 +6,7 @@ in the machine's load falls on all alike.
 
 import asyncio
 import json
+import logging
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -77,6 +78,7 @@ def mellea_requirements(calls: int = 30) -> Timings:
     `mellea` is its five classes on the `local` tier, where the output limit runs the code a second
     time. `mellea, one run` folds that limit into the execution requirement.
     """
+    logging.disable(logging.WARNING)  # mellea warns of its local tier, on stdout
     from cinderbox.mellea import python_tool_requirements
     from mellea.backends.dummy import DummyBackend
     from mellea.core import ModelOutputThunk, Requirement

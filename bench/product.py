@@ -6,8 +6,10 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 from typing import Any
 
 from .measure import JOBS
@@ -24,17 +26,42 @@ def run(code: str, *options: str) -> bytes:
     ).stdout
 
 
-def batch(programs: list[str]) -> list[bool]:
-    """Whether each passed."""
-    with tempfile.TemporaryFile("w+") as jobs, tempfile.TemporaryFile("w+") as results:
+@contextlib.contextmanager
+def _batch(programs: list[str], results: IO[str] | int) -> Iterator["subprocess.Popen[str]"]:
+    with tempfile.TemporaryFile("w+") as jobs:
         jobs.writelines(json.dumps({"code": code}) + "\n" for code in programs)
         jobs.seek(0)
         command = [BINARY, "batch", f"--jobs={JOBS}"]
-        subprocess.run(
-            command, env=ENVIRONMENT, stdin=jobs, stdout=results, stderr=subprocess.PIPE, check=True
-        )
+        with subprocess.Popen(
+            command,
+            env=ENVIRONMENT,
+            stdin=jobs,
+            stdout=results,
+            stderr=subprocess.DEVNULL,
+            text=True,
+        ) as process:
+            yield process
+    assert process.returncode == 0
+
+
+def _passed(line: str) -> bool:
+    return line.startswith('{"status":"ok"')
+
+
+def batch(programs: list[str]) -> list[bool]:
+    """Whether each passed."""
+    with tempfile.TemporaryFile("w+") as results:
+        with _batch(programs, results):
+            pass
         results.seek(0)
-        return [line.startswith('{"status":"ok"') for line in results]
+        return list(map(_passed, results))
+
+
+def timed_batch(programs: list[str]) -> list[tuple[bool, float]]:
+    """Whether each passed, and how many seconds after the start its Result came."""
+    started = time.perf_counter()
+    with _batch(programs, subprocess.PIPE) as process:
+        return [(_passed(line), time.perf_counter() - started) for line in process.stdout or ()]
 
 
 @contextlib.contextmanager

@@ -44,19 +44,23 @@ def humaneval() -> Iterator[Row]:
 
 
 def ds1000() -> Iterator[Row]:
-    programs, passes = workloads.ds1000(), 3
-    ours: list[bool] = []
+    programs = workloads.ds1000()
+    count = len(programs)
     theirs: list[bool] = []
     baselines.bubblewrap(workloads.CHART)
-    our_rate = rate(len(programs) * passes, lambda: ours.extend(product.batch(programs * passes)))
-    their_rate = rate(
-        len(programs), lambda: theirs.extend(in_parallel(baselines.bubblewrap, programs))
-    )
-    if different := {
-        n % len(programs) for n, ok in enumerate(ours) if ok != theirs[n % len(programs)]
-    }:
+    ours = product.timed_batch(programs * 4)
+    their_rate = rate(count, lambda: theirs.extend(in_parallel(baselines.bubblewrap, programs)))
+    if different := {n % count for n, (ok, _) in enumerate(ours) if ok != theirs[n % count]}:
         print(f"DS-1000: the verdicts differ on programs {sorted(different)}")
-    yield Row("`batch`, DS-1000", our_rate, BUBBLEWRAP, their_rate, 10)
+    first_pass, end = ours[count - 1][1], ours[-1][1]
+    sustained_rate = Figure(3 * count / (end - first_pass), "runs/s")
+    yield Row("`batch`, DS-1000, sustained", sustained_rate, BUBBLEWRAP, their_rate, 10)
+    yield Row(
+        "`batch`, DS-1000, one pass from cold",
+        Figure(count / first_pass, "runs/s"),
+        BUBBLEWRAP,
+        their_rate,
+    )
 
 
 def cold() -> Iterator[Row]:

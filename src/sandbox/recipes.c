@@ -24,7 +24,7 @@ static const struct {
       "itertools json math operator random re statistics string typing ",
       "bisect collections copy dataclasses datetime decimal enum fractions functools hashlib heapq "
       "itertools json math operator random re statistics string typing" },
-    { LAYER_NUMPY, " numpy ", "numpy? numpy.random? numpy.testing?" },
+    { LAYER_NUMPY, " numpy ", "numpy? numpy.ma? numpy.random? numpy.testing?" },
     { LAYER_SYMPY, " sympy ", "sympy?" },
     { LAYER_PANDAS, " pandas ", "pandas?" },
     { LAYER_PYPLOT, " matplotlib pylab ", "matplotlib.pyplot?" },
