@@ -9,8 +9,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
-from typing import Any
+from typing import IO, Any
 
 from .measure import JOBS
 
