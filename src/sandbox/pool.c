@@ -10,6 +10,8 @@ enum {
     /* A template that produces no guest for this long has hung. */
     FORK_PATIENCE_MS = 5000,
     IDLE_MS = 2,
+    /* Beside long runs the pool is refilled too, which is also how a hung template shows. */
+    LULL_MS = 250,
 };
 
 /* The guests of one recipe. */
@@ -284,6 +286,8 @@ static void on_idle(void *data)
     if (!pool->is_idle)
         pool_wake(pool);
     pool->is_idle = TRUE;
+    if (pool->load)
+        return;
     for (guint recipe = 0; recipe < N_RECIPES; recipe++) {
         /* Sessions that are being opened are no load, but are waiting for these forks. */
         if (pool->stocks[recipe].forking.length || pool->stocks[recipe].orders.length)
@@ -445,10 +449,10 @@ void pool_add_load(Pool *pool, int change)
         pool->crowded_at_us = g_get_monotonic_time();
     pool->load += change;
     pool->is_idle = FALSE;
-    if (pool->load)
-        timer_stop(pool->idle);
-    else
+    if (!pool->load)
         pool_wake(pool);
+    else if (pool->settings->workload == WORKLOAD_SERVICE)
+        timer_start(pool->idle, LULL_MS);
 }
 
 guint pool_load(const Pool *pool)
