@@ -38,6 +38,8 @@ def enter_container():
 
 @pytest.fixture(params=[True, False], ids=["root", "user"])
 def container(request, monkeypatch):
+    if request.param and not IS_ROOT:
+        pytest.skip("starting cinderbox as root takes root")
     monkeypatch.setenv("LSAN_OPTIONS", "detect_leaks=0")  # it needs ptrace
     return Host(request.param, masked_proc=True)
 
