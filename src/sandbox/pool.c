@@ -100,14 +100,12 @@ static void stock_fail(Stock *stock, const char *why, gboolean for_sure)
     for (guint n = stock->orders.length; n > 0 && stock->orders.length; n--) {
         Order *order = g_queue_pop_head(&stock->orders);
 
-        if (order->guest || !(for_sure || order->retried))
-            g_queue_push_tail(&stock->orders, order);
-        if (order->guest)
-            continue;
-        if (for_sure || order->retried)
+        if (!order->guest && (for_sure || order->retried)) {
             order_finish(order, NULL, advice);
-        else
-            order->retried = TRUE;
+            continue;
+        }
+        order->retried |= !order->guest;
+        g_queue_push_tail(&stock->orders, order);
     }
     pool_wake(stock->pool);
 }
