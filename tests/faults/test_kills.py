@@ -4,6 +4,7 @@ The verdict then blames nobody's program, the next run is healthy, and nothing i
 these is checked by Host.serve() and Host.site().
 """
 
+import itertools
 import os
 import random
 import signal
@@ -107,14 +108,15 @@ def test_a_session_keeps_its_files_and_says_that_its_state_is_lost(host, role):
         box.run("x = 1; open('kept', 'w').close()", session)
         kill(box, role)
 
-        def next_cell():
-            result = box.run("import os; os.listdir(), 'x' in dir()", session)
-            lost.append(result["state_lost"])
-            return result["value"]
+        def variables_are_gone():
+            results.append(box.run("import os; os.listdir(), 'x' in dir()", session))
+            return results[-1]["value"] == "(['kept'], False)"
 
-        lost = []
-        assert wait_until(next_cell) == "(['kept'], False)"
-        assert any(lost)
+        results = []
+        wait_until(variables_are_gone)
+        # A guest outlives its template, and answers rightly, until the supervisor hears of that.
+        since_loss = list(itertools.dropwhile(lambda result: not result["state_lost"], results))
+        assert {result["value"] for result in since_loss} - {None} == {"(['kept'], False)"}
 
 
 @pytest.mark.parametrize("role", ["realm", "init"])
