@@ -4,6 +4,7 @@
 #include "core/error.h"
 #include "core/log.h"
 #include "core/path.h"
+#include "sandbox/clashes.h"
 #include "sandbox/execution.h"
 #include "sandbox/host.h"
 #include "sandbox/recipes.h"
@@ -33,7 +34,7 @@ typedef struct {
     Job *job;
     Observer observer; /* `done` is NULL once it is cancelled */
     guint recipe;
-    GStrv own_modules;
+    GStrv clashes;
     gboolean admitted;
     gboolean has_streamed;
     gboolean is_second_try;
@@ -68,7 +69,7 @@ static void ticket_finish(Result *result, void *data)
     self->second_tries -= ticket->is_second_try;
     order_cancel(ticket->order);
     job_unref(ticket->job);
-    g_strfreev(ticket->own_modules);
+    g_strfreev(ticket->clashes);
     g_free(ticket);
     admit(self);
     if (observer.done) {
@@ -162,7 +163,7 @@ static void admit_up_to(Local *self, guint capacity)
         next = link->next;
         if (self->running && !has_memory_for_another(self))
             break;
-        if (!pool_prepare(self->pool, &ticket->recipe, ticket->own_modules))
+        if (!pool_prepare(self->pool, &ticket->recipe, ticket->clashes))
             continue;
         g_queue_delete_link(&self->waiting, link);
         self->running++;
@@ -201,7 +202,7 @@ static Run *enqueue(Local *self, TaskKind kind, Job *job, const Observer *observ
         job_ref(job),      *observer, .recipe = recipe_for_job(job, self->settings->preload),
     };
     if (ticket->recipe != RECIPE_BARE)
-        ticket->own_modules = job_own_modules(job);
+        ticket->clashes = job_clashes(job);
     if (kind == TASK_DESCRIBE) {
         /* It is over in a moment, and a full server must still be able to say what it has. */
         g_queue_push_head(&self->waiting, ticket);

@@ -15,11 +15,11 @@ typedef enum {
     MESSAGE_NEW_CELL,     /* id; fds: its control socket, its file socket */
     MESSAGE_KILL,         /* id of a template or cell that has stopped answering */
 
-    /* From a template (text: its modules) or a cell (cell; text: with Landlock, its directory;
-     * fds: the ways into it). */
+    /* From a template or a cell (cell; text: with Landlock, its directory; fds: the ways in). */
     MESSAGE_READY,
 
     /* To and from a template. It never sees anything of a Job. */
+    MESSAGE_MODULE, /* before it is ready; text: one that it has imported */
     MESSAGE_FORK,   /* id, and the cell's own message; fds: GuestFd, without gaps */
     MESSAGE_EXITED, /* id, exit */
 

@@ -27,6 +27,11 @@ static struct {
 
 static sigset_t child_signal;
 
+static void announce(MessageType type, const char *text)
+{
+    must("report to the supervisor", message_send(SOCKET_FD, &(Message){ type }, text, NULL, 0));
+}
+
 static void announce_exit(uint32_t id, Exit exit)
 {
     message_send(SOCKET_FD, &(Message){ MESSAGE_EXITED, id, .exit = exit }, NULL, NULL, 0);
@@ -108,8 +113,8 @@ void template_main(void)
     PyObject *argv = PySys_GetObject("argv");
     bool has_preloads = PyObject_IsTrue(PyList_GetItem(argv, 3));
     bool warm = PyUnicode_CompareWithASCIIString(PyList_GetItem(argv, 2), "warm") == 0;
-    auto_object imported = warm ? helper_call("warmup", "warm_up", "(O)", PyList_GetItem(argv, 3))
-                                : PyUnicode_FromString("");
+    auto_object imported =
+        warm ? helper_call("warmup", "warm_up", "(O)", PyList_GetItem(argv, 3)) : PyList_New(0);
 
     if (!imported) {
         PyErr_Print();
@@ -122,8 +127,8 @@ void template_main(void)
         pages_arrange();
     close(PROC_SELF_FD);
     close(MODULE_FD);
-    must("report to the supervisor",
-         message_send(SOCKET_FD, &(Message){ MESSAGE_READY },
-                      PyUnicode_AsUTF8AndSize(imported, NULL), NULL, 0));
+    for (Py_ssize_t i = 0; i < PyList_Size(imported); i++)
+        announce(MESSAGE_MODULE, PyUnicode_AsUTF8AndSize(PyList_GetItem(imported, i), NULL));
+    announce(MESSAGE_READY, NULL);
     serve_forks(has_preloads);
 }

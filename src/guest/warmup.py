@@ -67,8 +67,28 @@ def _import_all(names: "list[str]") -> None:
                 raise
 
 
-def warm_up(modules: str) -> str:
-    """Returns the top-level modules that a plain Python would not have yet, between commas."""
+def _is_imported_on_use(package: str, member: str) -> bool:
+    try:
+        vars(sys.modules[package])["__getattr__"](member)
+    except Exception:
+        return False
+    return True
+
+
+def _separate_submodules(loaded: "list[str]") -> "list[str]":
+    """Those that importing their package does not bring. Modules are listed as they finish."""
+    order = {name: position for position, name in enumerate(sys.modules)}
+    return [
+        name
+        for name in loaded
+        for package, _, member in [name.partition(".")]
+        if member.isidentifier() and member[0] != "_"
+        if order[name] > order.get(package, len(order)) and not _is_imported_on_use(package, member)
+    ]
+
+
+def warm_up(modules: str) -> "list[str]":
+    """Returns the packages that a plain Python would not have yet, and separate submodules."""
     before = set(sys.modules)
     del sys.modules["os"].environ["LD_BIND_NOW"]
     own_directory = sys.path.pop(0)
@@ -82,13 +102,15 @@ def warm_up(modules: str) -> str:
     for name in "imports", "packages", "syntax", "notebook":
         _cinderbox.helper(name)
     sys.path.insert(0, own_directory)
-    preloaded = {name.partition(".")[0] for name in sys.modules.keys() - before}
+    loaded = [name for name in sys.modules if name not in before]
+    preloaded = {name.partition(".")[0] for name in loaded}
+    names = [*preloaded, *_separate_submodules(loaded)]
     _cinderbox.helper("notebook").prepare_template(preloaded)
     if "threading" in sys.modules:
         # A program's first thread is Thread-1, whichever ones an import has had.
         vars(sys.modules["threading"])["_counter"] = __import__("itertools").count(1).__next__
     gc.collect()
-    return f",{','.join(preloaded)},"
+    return names
 
 
 def refresh_randomness() -> None:

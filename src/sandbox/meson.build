@@ -2,6 +2,7 @@ sources += files(
   'cell.c',
   'cells.c',
   'claims.c',
+  'clashes.c',
   'diagnostics.c',
   'execution.c',
   'feed.c',

@@ -337,7 +337,7 @@ static void on_template_lost(const char *why, gboolean was_ready, void *data)
     pool->warmed(pool->data);
 }
 
-gboolean pool_prepare(Pool *pool, guint *recipe, GStrv own_modules)
+gboolean pool_prepare(Pool *pool, guint *recipe, GStrv clashes)
 {
     Stock *stock = &pool->stocks[*recipe];
     Template *template = lineage_peek(stock->lineage);
@@ -348,8 +348,8 @@ gboolean pool_prepare(Pool *pool, guint *recipe, GStrv own_modules)
         *recipe = RECIPE_BARE;
     else if (!template && *recipe != RECIPE_BARE && !stock->unusable)
         return !lineage_start(stock->lineage, NULL);
-    for (; template && own_modules && *own_modules; own_modules++) {
-        if (template_has_module(template, *own_modules))
+    for (; template && clashes && *clashes; clashes++) {
+        if (template_has_module(template, *clashes))
             *recipe = RECIPE_BARE;
     }
     return TRUE;

@@ -23,9 +23,9 @@ void pool_free(Pool *pool);
 
 /*
  * FALSE while the recipe's template is starting. Otherwise it can be ordered from, and `*recipe`
- * has become the bare one if this one is unusable or has one of `own_modules`, which may be NULL.
+ * has become the bare one if this one is unusable or has one of `clashes`, which may be NULL.
  */
-gboolean pool_prepare(Pool *pool, guint *recipe, GStrv own_modules);
+gboolean pool_prepare(Pool *pool, guint *recipe, GStrv clashes);
 /* A guest in an empty cell, or else in `cell`. The callback comes from the loop. */
 Order *pool_order(Pool *pool, guint recipe, Cell *cell, OrderFunc callback, void *data);
 void order_cancel(Order *order);

@@ -1,5 +1,7 @@
 #include "sandbox/recipes.h"
 
+#include "sandbox/scan.h"
+
 /* In the order of what they cost to import, so that a larger set of bits saves more. */
 typedef enum {
     LAYER_STDLIB = 1 << 0,
@@ -73,11 +75,6 @@ char *recipe_modules(guint recipe, GStrv preload)
     return g_string_free(modules, FALSE);
 }
 
-static gboolean is_word(char c)
-{
-    return g_ascii_isalnum(c) || c == '_';
-}
-
 static guint layer_of(const char *name, const char *end, GStrv preload)
 {
     char word[64] = " ";
@@ -96,11 +93,6 @@ static guint layer_of(const char *name, const char *end, GStrv preload)
             return layers[i].layer;
     }
     return 0;
-}
-
-static const char *find(const char *from, const char *end, const char *text)
-{
-    return from && from < end ? memmem(from, end - from, text, strlen(text)) : NULL;
 }
 
 static guint scan_source(GBytes *source, GStrv preload)
@@ -151,113 +143,4 @@ guint recipe_for_modules(GStrv modules, GStrv preload)
     for (; modules && *modules; modules++)
         wanted |= layer_of(*modules, *modules + strlen(*modules), preload);
     return best_recipe(wanted);
-}
-
-static void add_written_modules(GPtrArray *names, GBytes *source)
-{
-    gsize size = 0;
-    const char *start = source ? g_bytes_get_data(source, &size) : NULL;
-
-    for (const char *at = start; size && (at = find(at, start + size, ".py")); at++) {
-        const char *name = at;
-
-        while (name > start && is_word(name[-1]))
-            name--;
-        if (at + 3 < start + size && (at[3] == '"' || at[3] == '\''))
-            g_ptr_array_add(names, g_strndup(name, at - name));
-    }
-}
-
-/* A library reads these as it is imported, so a copy that was imported earlier will not do. */
-static const struct {
-    const char *prefix, *module;
-} variables[] = {
-    { "MPL", "matplotlib" },   { "MATPLOTLIB", "matplotlib" },
-    { "NPY_", "numpy" },       { "NUMPY_", "numpy" },
-    { "OMP_", "numpy" },       { "OPENBLAS_", "numpy" },
-    { "PANDAS_", "pandas" },   { "SCIPY_", "scipy" },
-    { "SKLEARN_", "sklearn" }, { "SYMPY_", "sympy" },
-};
-
-static void add_configured_modules(GPtrArray *names, const char *start, const char *end)
-{
-    for (gsize i = 0; i < G_N_ELEMENTS(variables); i++) {
-        if (find(start, end, variables[i].prefix))
-            g_ptr_array_add(names, g_strdup(variables[i].module));
-    }
-}
-
-/* The modules whose import a program prepares for. */
-static void add_awaited_modules(GPtrArray *names, GBytes *source)
-{
-    gsize size = 0;
-    const char *start = source ? g_bytes_get_data(source, &size) : NULL;
-
-    if (!size)
-        return;
-    const char *end = start + size, *seeded = find(start, end, "\nrandom.seed(");
-
-    if (find(start, end, "environ"))
-        add_configured_modules(names, start, end);
-    /* Importing it draws from `random`, and so changes what follows a seed. */
-    if (seeded && (find(seeded, end, "from sklearn") || find(seeded, end, "import sklearn")))
-        g_ptr_array_add(names, g_strdup("sklearn"));
-}
-
-/* Importing the package does not import these, though a library in the template may have. */
-static const char *const separate_submodules[] = {
-    "collections.abc",  "concurrent.futures", "email.message",        "email.utils",
-    "http.client",      "importlib.metadata", "importlib.resources",  "importlib.util",
-    "logging.handlers", "matplotlib.pyplot",  "multiprocessing.pool", "PIL.Image",
-    "unittest.mock",    "urllib.error",       "urllib.parse",         "urllib.request",
-    "xml.etree",
-};
-
-static gboolean has_phrase(const char *start, const char *end, const char *keyword,
-                           const char *name)
-{
-    char phrase[64];
-
-    g_snprintf(phrase, sizeof phrase, "%s %s", keyword, name);
-    return find(start, end, phrase) != NULL;
-}
-
-/* A program that forgets to import one must fail here as it would anywhere else. */
-static void add_half_imported_modules(GPtrArray *names, GBytes *source)
-{
-    gsize size = 0;
-    const char *start = source ? g_bytes_get_data(source, &size) : NULL;
-
-    for (gsize i = 0; size && i < G_N_ELEMENTS(separate_submodules); i++) {
-        const char *name = separate_submodules[i], *dot = strchr(name, '.'), *end = start + size;
-        g_autofree char *package = find(start, end, dot) ? g_strndup(name, dot - name) : NULL;
-
-        if (package && has_phrase(start, end, "import", package) &&
-            !has_phrase(start, end, "import", name) && !has_phrase(start, end, "from", name))
-            g_ptr_array_add(names, g_steal_pointer(&package));
-    }
-}
-
-GStrv job_own_modules(const Job *job)
-{
-    GPtrArray *names = g_ptr_array_new();
-
-    for (guint i = 0; i < job->files->len; i++) {
-        const char *path = ((const InputFile *)job->files->pdata[i])->path;
-
-        if (g_str_equal(path, "matplotlibrc"))
-            g_ptr_array_add(names, g_strdup("matplotlib"));
-        else if (g_str_has_suffix(path, ".py") || g_str_has_suffix(path, ".pyc") ||
-                 g_str_has_suffix(path, ".so"))
-            g_ptr_array_add(names, g_strndup(path, strcspn(path, "./")));
-    }
-    for (char **entry = job->environment; entry && *entry; entry++)
-        add_configured_modules(names, *entry, strchrnul(*entry, '='));
-    add_awaited_modules(names, job->setup);
-    add_awaited_modules(names, job->code);
-    add_half_imported_modules(names, job->code);
-    add_written_modules(names, job->setup);
-    add_written_modules(names, job->code);
-    g_ptr_array_add(names, NULL);
-    return (GStrv)g_ptr_array_free(names, FALSE);
 }

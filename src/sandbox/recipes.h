@@ -17,9 +17,3 @@ char *recipe_modules(guint recipe, GStrv preload);
 guint recipe_for_job(const Job *job, GStrv preload);
 /* `modules` is NULL for the data stack. */
 guint recipe_for_modules(GStrv modules, GStrv preload);
-
-/*
- * The top-level modules that must not be preloaded for a Job: those that its files, given or
- * written, might provide, and those whose import depends on what it has set.
- */
-GStrv job_own_modules(const Job *job);

@@ -23,7 +23,8 @@ struct Template {
     Watch *watch;
     Timer *watchdog;
     Diagnostics *diagnostics;
-    char *modules; /* each between commas; NULL until it is ready */
+    gboolean is_ready;
+    GHashTable *modules;
     GHashTable *children;
     guint32 last_child;
     TemplateFunc changed;
@@ -63,10 +64,10 @@ void template_kill(Template *self, const char *why)
 
 static void on_hang_up(Template *self)
 {
-    g_autofree char *outer = self->modules ? NULL : launcher_explain(self->launcher, NULL);
+    g_autofree char *outer = self->is_ready ? NULL : launcher_explain(self->launcher, NULL);
     g_autofree char *said = diagnostics_take(self->diagnostics, NULL);
     /* Our own steps fail with "cannot ...". Anything else is the interpreter speaking. */
-    gboolean is_foreign = said && !self->modules && !g_str_has_prefix(said, "cannot ");
+    gboolean is_foreign = said && !self->is_ready && !g_str_has_prefix(said, "cannot ");
     g_autofree char *why = g_strconcat(is_foreign ? "Python did not start: " : "",
                                        said ?: outer ?: "the Python template has died", NULL);
 
@@ -88,10 +89,12 @@ static void on_packet(guint32 events, void *data)
             on_hang_up(self);
     } else if (packet.message.type == MESSAGE_EXITED) {
         child_end(self, packet.message.id, &packet.message.exit);
+    } else if (packet.message.type == MESSAGE_MODULE) {
+        g_hash_table_add(self->modules, g_strdup(packet.text));
     } else {
         timer_stop(self->watchdog);
         g_free(diagnostics_take(self->diagnostics, NULL));
-        self->modules = g_strdup(packet.text);
+        self->is_ready = TRUE;
         if (self->changed)
             self->changed(self, NULL, self->data);
     }
@@ -118,6 +121,7 @@ Template *template_new(Launcher *launcher, const char *modules, TemplateFunc cha
     self->watch = watch_new(self->socket, EPOLLIN, on_packet, self);
     self->watchdog = timer_new(on_slow_start, self);
     self->diagnostics = g_steal_pointer(&diagnostics);
+    self->modules = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     self->children = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     self->changed = changed;
     self->data = data;
@@ -137,7 +141,7 @@ static void template_clear(void *data)
     template_close(self);
     diagnostics_free(self->diagnostics);
     g_hash_table_unref(self->children);
-    g_free(self->modules);
+    g_hash_table_unref(self->modules);
 }
 
 void template_unref(Template *self)
@@ -153,9 +157,7 @@ void template_retire(Template *self)
 
 gboolean template_has_module(const Template *self, const char *name)
 {
-    g_autofree char *entry = g_strconcat(",", name, ",", NULL);
-
-    return self->modules && strstr(self->modules, entry);
+    return g_hash_table_contains(self->modules, name);
 }
 
 guint32 template_fork(Template *self, const Cell *cell, const int fds[GUEST_FIRST_WAY],

@@ -20,7 +20,7 @@ void template_retire(Template *template);
 /* For one that has stopped answering. */
 void template_kill(Template *template, const char *why);
 
-/* Whether it has imported a top-level module that a plain Python would not have. */
+/* Whether it has a package that a plain Python would not, or a submodule that its package omits. */
 gboolean template_has_module(const Template *template, const char *name);
 
 /* Returns the child's id, or 0. `fds` are its streams and channel. */

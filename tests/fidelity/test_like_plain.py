@@ -81,3 +81,21 @@ def test_the_ways_use_different_templates(ways):
         "stdlib": "[True, False]",
         "everything": f"[True, {has_module('seaborn')}]",
     }
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import numpy as np, scipy; np.random.rand(), np.ma.masked, scipy.stats.norm",
+        "import pandas as pd; pd.api.types, pd.errors.ParserError",
+        "import matplotlib as mpl, matplotlib.pyplot as plt; mpl.patches.Circle",
+        "import urllib; from urllib import error, parse; urllib.parse.quote",
+        "import email, email.parser; email.parser.Parser",
+    ],
+)
+def test_submodules_that_plain_python_has_keep_the_warm_template(ways, code):
+    if not has_module("seaborn"):
+        pytest.skip("this Python has no seaborn")
+    assert plain(code).exit_status == 0
+    result = ways["everything"](f"{code}\nimport sys; print('seaborn' in sys.modules)")
+    assert result["stdout"] == "True\n"
