@@ -193,9 +193,37 @@ def test_an_interrupted_run_leaves_no_sandbox(target, service, number):
     command = [BINARY, "run", "--backend", target.spec, "-c", "import time; time.sleep(100)"]
     with subprocess.Popen(command, env=environment(**target.env), stdin=subprocess.DEVNULL) as run:
         wait_until(lambda: target.proxy.seen("/execute$|/executions|/v1/run"))
+        wait_until(lambda: service.metric("runs_running"))
         run.send_signal(number)
         assert run.wait(30) in (-number, 128 + number)
-    assert len(target.proxy.seen("/shutdown|DELETE")) == (target.spec[:4] != "http")
+    removals = {"http": 0, "runloop": 1, "azure": 2}[target.spec.partition(":")[0]]
+    assert len(target.proxy.seen("/shutdown|DELETE")) == removals
+
+
+@on("azure")
+def test_a_request_that_the_deletion_overtakes_leaves_no_session(target, service):
+    def arrive_late(exchange):
+        wait_until(lambda: deleted)
+        exchange.ask()
+
+    def delete_first(exchange):
+        exchange.ask()
+        deleted.append(service.metric("sessions"))
+        exchange.answer(204, {}, b"")
+
+    def delete_last(exchange):
+        wait_until(lambda: service.metric("sessions") > deleted[0])
+        exchange.relay()
+
+    deleted = []
+    target.proxy.inject("/executions", arrive_late)
+    target.proxy.inject("DELETE", delete_first, delete_last)
+    command = [BINARY, "run", "--backend", target.spec, "-c", "pass"]
+    with subprocess.Popen(command, env=environment(**target.env), stdin=subprocess.DEVNULL) as run:
+        wait_until(lambda: target.proxy.seen("/executions"))
+        run.terminate()
+    assert len(target.proxy.seen("DELETE")) == 2
+    assert service.metric("sessions") == deleted[0]
 
 
 @on("runloop")

@@ -12,6 +12,7 @@
 enum {
     MAX_EXECUTION_SECONDS = 60,
     RENEW_TIMEOUT_MS = 30 * 1000,
+    STRAGGLER_MS = 1000,
 };
 
 typedef struct {
@@ -147,14 +148,21 @@ static gboolean azure_renew(Box *box, GError **error)
     return output != NULL;
 }
 
+static gboolean delete_session(Box *box, GError **error)
+{
+    g_autofree char *path = prepare(box, "/session", error);
+    Query query = { { "DELETE", .idempotent = TRUE } };
+    return path && (peer_tell(&box->peer, &query, path, error) || was_gone(error));
+}
+
+/* Any call allocates the session, also one that we gave up and that the deletion has overtaken. */
 static gboolean azure_destroy(Box *box, GError **error)
 {
     if (box->place.untouched && !box->peer.reached)
         return TRUE;
-
-    g_autofree char *path = prepare(box, "/session", error);
-    Query query = { { "DELETE", .idempotent = TRUE } };
-    return path && (peer_tell(&box->peer, &query, path, error) || was_gone(error));
+    if (box->peer.abandoned && !(delete_session(box, error) && fiber_sleep(STRAGGLER_MS, error)))
+        return FALSE;
+    return delete_session(box, error);
 }
 
 const Provider azure_provider = {

@@ -87,6 +87,7 @@ GBytes *peer_ask(Peer *peer, Query *query, const char *path, GError **error)
     g_autoptr(FetchResponse) response = exchange.response;
     query->sent = !response || response->sent;
     peer->reached |= query->sent;
+    peer->abandoned |= exchange.fetch != NULL;
     if (!response)
         return fiber_check(error) ? g_bytes_new(NULL, 0) : NULL;
     query->status = response->status;

@@ -10,7 +10,8 @@ typedef struct {
     char *token;
     const Tls *tls;
     gboolean direct;
-    gboolean reached; /* a request may have been acted on */
+    gboolean reached;   /* a request may have been acted on */
+    gboolean abandoned; /* one was given up unanswered, and may yet be */
 } Peer;
 
 void peer_clear(Peer *peer);
