@@ -1,7 +1,6 @@
 #include "backend/remote/kubeconfig.h"
 
-#include <signal.h>
-
+#include "backend/remote/plugin.h"
 #include "backend/remote/remote.h"
 #include "backend/remote/yaml_file.h"
 #include "core/error.h"
@@ -24,6 +23,8 @@ struct Cluster {
 
     Turnstile refreshing;
     gint64 fresh_until_us; /* by the wall clock */
+    guint failures;        /* of the plugin, so far */
+    GError *failure;       /* the latest */
 };
 
 void cluster_free(Cluster *cluster)
@@ -37,6 +38,7 @@ void cluster_free(Cluster *cluster)
     g_free(cluster->token_file);
     g_strfreev(cluster->plugin);
     g_strfreev(cluster->plugin_environment);
+    g_clear_error(&cluster->failure);
     g_free(cluster);
 }
 
@@ -232,32 +234,6 @@ Cluster *cluster_load(GError **error)
     return cluster;
 }
 
-typedef struct {
-    const Cluster *cluster;
-    char *output;
-    GError *error;
-} PluginRun;
-
-static void unblock_signals(void *unused)
-{
-    sigset_t none;
-
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
-}
-
-/* Its stderr is ours, since that is where it tells the user how to sign in. */
-static void plugin_run(void *data)
-{
-    PluginRun *run = data;
-    int status;
-
-    if (g_spawn_sync(NULL, run->cluster->plugin, run->cluster->plugin_environment,
-                     G_SPAWN_SEARCH_PATH, unblock_signals, NULL, &run->output, NULL, &status,
-                     &run->error))
-        g_spawn_check_wait_status(status, &run->error);
-}
-
 static void replace_pem(GBytes **pem, const char *text)
 {
     if (!*text)
@@ -266,14 +242,12 @@ static void replace_pem(GBytes **pem, const char *text)
     *pem = g_bytes_new(text, strlen(text));
 }
 
-static gboolean refresh_from_plugin(Cluster *cluster, GError **error)
+static gboolean refresh_from_plugin(Cluster *cluster, gint64 timeout_ms, GError **error)
 {
-    PluginRun run = { cluster };
-
-    fiber_offload(G_MAXSIZE, plugin_run, &run);
-    g_autoptr(GError) failure = run.error;
-    g_autofree char *output = run.output;
-    g_autoptr(json_t) credential = failure ? NULL : json_parse(output, strlen(output), NULL);
+    g_autoptr(GError) failure = NULL;
+    g_autoptr(GString) output =
+        plugin_run(cluster->plugin, cluster->plugin_environment, timeout_ms, &failure);
+    g_autoptr(json_t) credential = output ? json_parse(output->str, output->len, NULL) : NULL;
     const json_t *status = json_object_get(credential, "status");
 
     if (!*json_find(status, "token", NULL) && !*json_find(status, "clientKeyData", NULL))
@@ -303,16 +277,39 @@ static void refresh_from_file(Cluster *cluster)
     cluster->peer.token = token;
 }
 
-Peer *cluster_peer(Cluster *cluster, GError **error)
+/* Those that waited for an attempt share its failure, or each would wait for all before it. */
+static gboolean ensure_fresh(Cluster *cluster, guint failures_seen, gint64 timeout_ms,
+                             GError **error)
 {
+    if (g_get_real_time() < cluster->fresh_until_us)
+        return TRUE;
+    if (cluster->failures == failures_seen) {
+        g_autoptr(GError) failure = NULL;
+
+        if (refresh_from_plugin(cluster, timeout_ms, &failure))
+            return TRUE;
+        if (!fiber_check(error))
+            return FALSE;
+        cluster->failures++;
+        g_clear_error(&cluster->failure);
+        cluster->failure = g_steal_pointer(&failure);
+    }
+    g_propagate_error(error, g_error_copy(cluster->failure));
+    return FALSE;
+}
+
+Peer *cluster_peer(Cluster *cluster, gint64 timeout_ms, GError **error)
+{
+    guint failures_seen = cluster->failures;
+
     if (cluster->token_file)
         refresh_from_file(cluster);
     if (!cluster->plugin)
         return &cluster->peer;
     if (!turnstile_enter(&cluster->refreshing, error))
         return NULL;
-    gboolean fresh =
-        g_get_real_time() < cluster->fresh_until_us || refresh_from_plugin(cluster, error);
+    gboolean fresh = ensure_fresh(cluster, failures_seen, timeout_ms, error);
+
     turnstile_leave(&cluster->refreshing);
     return fresh ? &cluster->peer : NULL;
 }

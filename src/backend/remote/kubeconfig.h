@@ -12,5 +12,8 @@ typedef struct Cluster Cluster;
 Cluster *cluster_load(GError **error);
 void cluster_free(Cluster *cluster);
 
-/* On a fiber: the API server, with credentials that are current. NULL if there are none. */
-Peer *cluster_peer(Cluster *cluster, GError **error);
+/*
+ * On a fiber: the API server, with credentials that are current. NULL if there are none, as when
+ * the plugin that gives them takes longer than `timeout_ms`.
+ */
+Peer *cluster_peer(Cluster *cluster, gint64 timeout_ms, GError **error);

@@ -73,13 +73,23 @@ static GBytes *ask(const Box *box, Query *query, const char *rest, GError **erro
 {
     const Kubernetes *self = box->service;
     g_autofree char *path = g_strconcat(self->claims, rest, NULL);
-    Peer *api = cluster_peer(self->cluster, error);
+    Peer *api =
+        cluster_peer(self->cluster, box->place.relay->settings->provision_timeout_ms, error);
 
+    if (!api) {
+        json_decref(query->json);
+        return NULL;
+    }
+    /* A deletion could overtake a creation that we had stopped waiting for. */
+    gboolean creates = query->fetch.expected_status == ALREADY_EXISTS;
+    gboolean was_shielded = fiber_shield(TRUE);
+
+    fiber_shield(was_shielded || creates);
     query->fetch.idempotent = TRUE;
-    if (api)
-        return peer_ask(api, query, path, error);
-    json_decref(query->json);
-    return NULL;
+    GBytes *answer = peer_ask(api, query, path, error);
+
+    fiber_shield(was_shielded);
+    return answer;
 }
 
 static json_t *ask_claim(const Box *box, Query *query, GError **error)
@@ -113,10 +123,8 @@ static json_t *claim_create(Box *box, GError **error)
                               "name", ((Kubernetes *)box->service)->pool, "lifecycle",
                               lifecycle_new(box)) };
 
-    /* A deletion could overtake a creation that we had stopped waiting for. */
-    fiber_shield(TRUE);
     g_autoptr(GBytes) answer = ask(box, &query, "?fieldValidation=Strict", &failure);
-    fiber_shield(FALSE);
+
     if (answer)
         return answer_parse(answer, error);
     /* Only an earlier attempt, whose answer was lost, can have had this name. */

@@ -10,6 +10,7 @@ sources += files(
   'native.c',
   'parcel.c',
   'peer.c',
+  'plugin.c',
   'remote.c',
   'runloop.c',
   'yaml_file.c',
