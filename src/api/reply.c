@@ -1,5 +1,6 @@
 /* Answers of a known length. */
 #include "api/exchange.h"
+#include "core/encode.h"
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/log.h"
@@ -110,51 +111,50 @@ void request_reply_done(const GError *error, void *request)
         request_reply_empty(request, 204);
 }
 
-/* A body on its way from `result` or `json` to `text`. */
+/* A body that is being encoded. */
 typedef struct {
     Request *request;
     guint status;
-    json_t *json;
-    Result *result;
     ResultEncoder encode;
-    GString *text;
-} Encoding;
+} Answer;
 
-static void encode_body(void *data)
+static Answer *answer_new(Request *request, guint status, ResultEncoder encode)
 {
-    Encoding *encoding = data;
-    g_autoptr(Result) result = encoding->result;
-    g_autoptr(json_t) json = result ? encoding->encode(result, encoding->request) : encoding->json;
-
-    encoding->text = g_string_sized_new(1000);
-    json_append(encoding->text, json);
-    g_string_append_c(encoding->text, '\n');
+    request_on_cancel(request, NULL, NULL);
+    return g_memdup2(&(Answer){ request, status, encode }, sizeof(Answer));
 }
 
-static void send_body(void *data)
+static json_t *answer_shape(const Result *result, const void *data)
 {
-    g_autofree Encoding *encoding = data;
+    const Answer *answer = data;
 
-    request_reply_bytes(encoding->request, encoding->status, "application/json",
-                        g_string_free_to_bytes(encoding->text));
+    return answer->encode(result, answer->request);
 }
 
-static void encode_and_send(Encoding encoding, gsize weight)
+static void answer_send(GString *line, void *data)
 {
-    request_on_cancel(encoding.request, NULL, NULL);
-    /* A refusal has no handler to keep its Request for a worker, and is small. */
-    loop_offload_if_large(exchange_of(encoding.request)->handling ? weight : 0, encode_body,
-                          send_body, g_memdup2(&encoding, sizeof encoding));
+    g_autofree Answer *answer = data;
+
+    request_reply_bytes(answer->request, answer->status, "application/json",
+                        g_string_free_to_bytes(line));
 }
 
 void request_reply_json(Request *request, guint status, json_t *body)
 {
-    encode_and_send((Encoding){ request, status, body }, json_weight(body));
+    Answer *answer = answer_new(request, status, NULL);
+
+    if (exchange_of(request)->handling) {
+        encode_json(body, answer_send, answer);
+        return;
+    }
+    /* A refusal has no handler to keep its Request for a worker, and is small. */
+    answer_send(encode_line(body), answer);
+    json_decref(body);
 }
 
 void request_reply_result(Request *request, Result *result, ResultEncoder encode)
 {
-    encode_and_send((Encoding){ request, 200, NULL, result, encode }, result_weight(result));
+    encode_result(result, answer_shape, answer_send, answer_new(request, 200, encode));
 }
 
 void request_fail_with(Request *request, guint status, const char *code, const char *format, ...)

@@ -3,6 +3,7 @@
 
 #include "cli/command.h"
 #include "cli/tally.h"
+#include "core/encode.h"
 #include "core/error.h"
 #include "core/fd.h"
 #include "core/lines.h"
@@ -17,6 +18,13 @@ enum {
     SUBMITTED_PER_JOB = 8,
 };
 
+/* What a line says. It is all NULL for a blank one. */
+typedef struct {
+    Job *job;
+    GError *error;
+    json_t *id; /* of a line that is not a Job */
+} Parsed;
+
 typedef struct {
     Backend *gate;
     const Limits *limits;
@@ -24,8 +32,10 @@ typedef struct {
     Writer *writer;
     Tally *tally;
     guint64 line_number;
-    GQueue slots; /* in the order of the input */
+    Parsed parsed; /* a worker's, until on_line() */
+    GQueue slots;  /* in the order of the input */
     guint submitted, max_submitted;
+    guint encoding;
     gsize held_bytes;
     gboolean input_ended, over;
     int status;
@@ -34,7 +44,7 @@ typedef struct {
 /* One line, until its answer has been written. */
 typedef struct {
     Batch *batch;
-    Run *run;
+    Run *run; /* NULL once it has a Result */
     gsize bytes;
     GString *answer;
     Status status; /* of the answer */
@@ -44,7 +54,6 @@ static void slot_free(void *data)
 {
     Slot *slot = data;
 
-    run_cancel(slot->run);
     if (slot->answer)
         g_string_free(slot->answer, TRUE);
     slot->batch->held_bytes -= slot->bytes;
@@ -54,8 +63,12 @@ static void slot_free(void *data)
 static void stop(Batch *self, int status)
 {
     /* The summary counts the lines that were written, so that it says where to resume. */
-    for (Slot *slot; (slot = g_queue_pop_head(&self->slots)); slot_free(slot)) {
-        if (slot->answer)
+    for (GList *link = self->slots.head; link; link = link->next) {
+        Slot *slot = link->data;
+
+        if (slot->run)
+            run_cancel(g_steal_pointer(&slot->run));
+        else
             tally_remove(self->tally, slot->status);
     }
     line_reader_set_paused(self->reader, TRUE);
@@ -84,7 +97,7 @@ static void advance(void *data)
         return;
     }
     for (Slot *slot; (slot = g_queue_peek_head(&self->slots)) && slot->answer;) {
-        writer_write(self->writer, slot->answer->str, slot->answer->len);
+        writer_take(self->writer, g_steal_pointer(&slot->answer));
         slot_free(g_queue_pop_head(&self->slots));
     }
     line_reader_set_paused(self->reader,
@@ -94,23 +107,28 @@ static void advance(void *data)
     self->over = self->input_ended && !self->slots.length;
 }
 
-static void on_done(Result *result, void *data)
+static void on_encoded(GString *line, void *data)
 {
-    g_autoptr(json_t) object = result_to_json(result);
     Slot *slot = data;
     Batch *self = slot->batch;
 
+    slot->answer = line;
+    self->held_bytes += line->len - slot->bytes;
+    slot->bytes = line->len;
+    self->encoding--;
+    self->submitted--;
+    advance(self);
+}
+
+static void on_done(Result *result, void *data)
+{
+    Slot *slot = data;
+
     slot->run = NULL;
     slot->status = result->status;
-    slot->answer = g_string_sized_new(511);
-    json_append(slot->answer, object);
-    g_string_append_c(slot->answer, '\n');
-    self->held_bytes += slot->answer->len - slot->bytes;
-    slot->bytes = slot->answer->len;
-    self->submitted--;
-    tally_add(self->tally, result);
-    result_free(result);
-    advance(self);
+    slot->batch->encoding++;
+    tally_add(slot->batch->tally, result);
+    encode_result(result, NULL, on_encoded, slot);
 }
 
 static json_t *parse_line(const Batch *self, const char *text, gsize size, GError **error)
@@ -134,21 +152,6 @@ static json_t *parse_line(const Batch *self, const char *text, gsize size, GErro
     return json_parse(text, size, error);
 }
 
-static Run *submit(Batch *self, const char *text, gsize size, const Observer *observer)
-{
-    g_autoptr(GError) error = NULL;
-    g_autoptr(json_t) object = parse_line(self, text, size, &error);
-    g_autoptr(Job) job = object ? job_from_json(object, &error) : NULL;
-
-    if (job)
-        return backend_run(self->gate, job, observer);
-    Result *result = result_new_refused(REFUSAL_JOB, "Line %" G_GUINT64_FORMAT ": %s.",
-                                        self->line_number, error->message);
-
-    result->id = json_incref(json_object_get(object, "id"));
-    return run_new_finished(result, observer);
-}
-
 static gboolean is_blank(const char *text, gsize size)
 {
     gsize mark = g_str_has_prefix(text, "\xef\xbb\xbf") ? 3 : 0;
@@ -156,19 +159,52 @@ static gboolean is_blank(const char *text, gsize size)
     return mark + strspn(text + mark, " \t\r") == size;
 }
 
+static void prepare_line(const char *text, gsize size, void *data)
+{
+    Batch *self = data;
+    Parsed *parsed = &self->parsed;
+
+    if (text && is_blank(text, size))
+        return;
+    g_autoptr(json_t) object = parse_line(self, text, size, &parsed->error);
+
+    parsed->job = object ? job_from_json(object, &parsed->error) : NULL;
+    parsed->id = parsed->job ? NULL : json_incref(json_object_get(object, "id"));
+}
+
+static void parsed_clear(Parsed *parsed)
+{
+    job_unref(parsed->job);
+    g_clear_error(&parsed->error);
+    json_decref(parsed->id);
+    *parsed = (Parsed){ NULL };
+}
+
+static Run *submit(Batch *self, const Parsed *parsed, const Observer *observer)
+{
+    if (parsed->job)
+        return backend_run(self->gate, parsed->job, observer);
+    Result *result = result_new_refused(REFUSAL_JOB, "Line %" G_GUINT64_FORMAT ": %s.",
+                                        self->line_number, parsed->error->message);
+
+    result->id = json_incref(parsed->id);
+    return run_new_finished(result, observer);
+}
+
 static void on_line(const char *text, gsize size, void *data)
 {
     Batch *self = data;
 
     self->line_number++;
-    if (text && is_blank(text, size))
+    if (!self->parsed.job && !self->parsed.error)
         return;
     Slot *slot = g_memdup2(&(Slot){ self, .bytes = text ? size : 0 }, sizeof(Slot));
 
     g_queue_push_tail(&self->slots, slot);
     self->held_bytes += slot->bytes;
     self->submitted++;
-    slot->run = submit(self, text, size, &(Observer){ .done = on_done, .data = slot });
+    slot->run = submit(self, &self->parsed, &(Observer){ .done = on_done, .data = slot });
+    parsed_clear(&self->parsed);
     advance(self);
 }
 
@@ -197,14 +233,18 @@ static int batch_main(const Settings *settings, const void *options, char **oper
         return cli_report(error);
     self.limits = limits;
     self.max_submitted = MIN(SUBMITTED_PER_JOB * (limits->jobs ?: host_cores()), limits->queue);
-    self.reader =
-        line_reader_new(fd, limits->max_body_bytes, &(LineHandler){ on_line, on_end, &self });
+    self.reader = line_reader_new(fd, limits->max_body_bytes,
+                                  &(LineHandler){ on_line, on_end, &self, prepare_line });
     self.writer = writer_new(STDOUT_FILENO, advance, &self);
     self.tally = tally_new();
     cli_on_stop_signals(on_signal, &self);
     loop_run_until(&self.over);
 
     line_reader_free(self.reader);
+    parsed_clear(&self.parsed);
+    while (self.encoding)
+        loop_iterate();
+    g_queue_clear_full(&self.slots, slot_free);
     backend_close(self.gate);
     int errnum = writer_close(self.writer);
     gboolean any_ran = tally_close(self.tally);

@@ -3,14 +3,16 @@
 #include <string.h>
 
 #include "core/error.h"
+#include "core/json_scan.h"
 #include "core/text.h"
 
 json_t *json_parse(const char *text, gsize size, GError **error)
 {
     gsize mark = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    const char *start = size ? text + mark : "";
     json_error_t why;
-    json_t *value =
-        json_loadb(size ? text + mark : "", size - mark, JSON_ALLOW_NUL | JSON_DECODE_ANY, &why);
+    json_t *value = json_scan(start, size - mark)
+                        ?: json_loadb(start, size - mark, JSON_ALLOW_NUL | JSON_DECODE_ANY, &why);
 
     if (!value) {
         g_autofree char *reason = text_new(why.text, -1);

@@ -23,35 +23,75 @@ struct LineReader {
     gsize next, filled;
     GString *line;
     gsize line_size;
+    gboolean preparing; /* the line is whole, and perhaps a worker's */
+    gboolean offloaded; /* so consume_chunk() has returned meanwhile */
+    gboolean prepared;  /* and now it waits for the handler */
 };
+
+static const char *line_text(const LineReader *reader)
+{
+    return reader->line_size > reader->max_bytes ? NULL : reader->line->str;
+}
+
+static void run_prepare(void *data)
+{
+    const LineReader *reader = data;
+
+    reader->handler.prepare(line_text(reader), reader->line_size, reader->handler.data);
+}
+
+static void on_prepared(void *data)
+{
+    LineReader *reader = data;
+
+    reader->preparing = FALSE;
+    reader->prepared = TRUE;
+    if (reader->offloaded)
+        timer_start(reader->resume, 0);
+}
+
+static void prepare_line(LineReader *reader)
+{
+    reader->preparing = TRUE;
+    reader->offloaded = FALSE;
+    if (reader->handler.prepare)
+        loop_offload_if_large(reader->line->len, run_prepare, on_prepared, reader);
+    else
+        on_prepared(reader);
+    reader->offloaded = reader->preparing;
+}
 
 static void emit_line(LineReader *reader)
 {
-    gsize size = reader->line_size;
-
+    reader->prepared = FALSE;
+    reader->handler.line(line_text(reader), reader->line_size, reader->handler.data);
     reader->line_size = 0;
-    reader->handler.line(size > reader->max_bytes ? NULL : reader->line->str, size,
-                         reader->handler.data);
     g_string_truncate(reader->line, 0);
+}
+
+static void extend_line(LineReader *reader)
+{
+    const char *start = reader->chunk + reader->next;
+    const char *newline = memchr(start, '\n', reader->filled - reader->next);
+    gsize size = newline ? (gsize)(newline - start) : reader->filled - reader->next;
+
+    reader->next += size + (newline != NULL);
+    reader->line_size += size;
+    if (reader->line_size <= reader->max_bytes)
+        g_string_append_len(reader->line, start, size);
+    if (newline)
+        prepare_line(reader);
 }
 
 static void consume_chunk(void *data)
 {
     LineReader *reader = data;
 
-    while (!reader->paused && reader->next < reader->filled) {
-        const char *start = reader->chunk + reader->next;
-        const char *newline = memchr(start, '\n', reader->filled - reader->next);
-        gsize size = newline ? (gsize)(newline - start) : reader->filled - reader->next;
-
-        reader->next += size + (newline != NULL);
-        reader->line_size += size;
-        if (reader->line_size <= reader->max_bytes)
-            g_string_append_len(reader->line, start, size);
-        if (newline)
-            emit_line(reader);
-    }
-    watch_set_events(reader->watch, reader->paused || reader->ended ? 0 : EPOLLIN);
+    while (!reader->paused && !reader->preparing &&
+           (reader->prepared || reader->next < reader->filled))
+        (reader->prepared ? emit_line : extend_line)(reader);
+    watch_set_events(reader->watch,
+                     reader->paused || reader->preparing || reader->ended ? 0 : EPOLLIN);
 }
 
 static void on_readable(guint32 events, void *data)
@@ -67,7 +107,8 @@ static void on_readable(guint32 events, void *data)
         reader->filled = size;
         consume_chunk(reader);
     } else if (reader->line_size && !errnum) {
-        emit_line(reader);
+        prepare_line(reader);
+        consume_chunk(reader);
     } else {
         reader->ended = TRUE;
         watch_set_events(reader->watch, 0);
@@ -103,6 +144,9 @@ void line_reader_free(LineReader *reader)
 {
     if (!reader)
         return;
+    line_reader_set_paused(reader, TRUE);
+    while (reader->preparing)
+        loop_iterate();
     watch_free(reader->watch);
     timer_free(reader->resume);
     g_string_free(reader->line, TRUE);

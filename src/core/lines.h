@@ -9,6 +9,11 @@ typedef struct {
     /* After the last line. `errnum` is 0 at the end of the input. */
     void (*end)(int errnum, void *data);
     void *data;
+    /*
+     * Optional: comes before `line`, with the same arguments, on a worker thread if the line is
+     * long. It is the place to parse. The next line waits for it.
+     */
+    void (*prepare)(const char *text, gsize size, void *data);
 } LineHandler;
 
 typedef struct LineReader LineReader;
@@ -17,4 +22,5 @@ typedef struct LineReader LineReader;
 LineReader *line_reader_new(int fd, gsize max_bytes, const LineHandler *handler);
 /* While it is paused, no callback comes. */
 void line_reader_set_paused(LineReader *reader, gboolean paused);
+/* Runs the loop until `prepare` has returned, if it is at work. `line` does not follow. */
 void line_reader_free(LineReader *reader);

@@ -5,9 +5,11 @@ sources += libc_sources
 sources += files(
   'capture.c',
   'dynlib.c',
+  'encode.c',
   'error.c',
   'job.c',
   'json.c',
+  'json_scan.c',
   'lines.c',
   'log.c',
   'loop.c',

@@ -4,38 +4,52 @@
 
 #include "core/fd.h"
 
+enum {
+    /* A backlog of smaller pieces is joined, to save system calls. */
+    JOIN_BYTES = 64 * 1024,
+};
+
 struct Writer {
     int fd;
     Callback progress;
     void *data;
     int errnum;
-    GString *waiting;
-    GString *writing; /* a worker's while it is not empty, and so is `worker_errnum` */
+    gsize backlog;
+    GQueue waiting; /* of GString */
+
+    /* These are a worker's while `writing_bytes` is not 0. */
+    GQueue writing;
     int worker_errnum;
+    gsize writing_bytes;
 };
 
 Writer *writer_new(int fd, Callback progress, void *data)
 {
-    Writer writer = { fd, progress, data, .waiting = g_string_new(NULL),
-                      .writing = g_string_new(NULL) };
-
-    return g_memdup2(&writer, sizeof writer);
+    return g_memdup2(&(Writer){ fd, progress, data }, sizeof(Writer));
 }
 
-static void write_blocking(void *data)
+/* Returns 0 or an errno. */
+static int write_blocking(int fd, const GString *text)
 {
-    Writer *writer = data;
-
-    for (gsize done = 0; done < writer->writing->len && !writer->worker_errnum;) {
-        ssize_t n = write(writer->fd, writer->writing->str + done, writer->writing->len - done);
+    for (gsize done = 0; done < text->len;) {
+        ssize_t n = write(fd, text->str + done, text->len - done);
 
         if (n >= 0)
             done += n;
         else if (errno == EAGAIN)
-            poll(&(struct pollfd){ .fd = writer->fd, .events = POLLOUT }, 1, -1);
+            poll(&(struct pollfd){ .fd = fd, .events = POLLOUT }, 1, -1);
         else if (errno != EINTR)
-            writer->worker_errnum = errno;
+            return errno;
     }
+    return 0;
+}
+
+static void write_pieces(void *data)
+{
+    Writer *writer = data;
+
+    for (GString *text; (text = g_queue_pop_head(&writer->writing)); g_string_free(text, TRUE))
+        writer->worker_errnum = writer->worker_errnum ?: write_blocking(writer->fd, text);
 }
 
 static void hand_over(Writer *writer);
@@ -44,10 +58,9 @@ static void on_written(void *data)
 {
     Writer *writer = data;
 
-    g_string_truncate(writer->writing, 0);
+    writer->backlog -= writer->writing_bytes;
+    writer->writing_bytes = 0;
     writer->errnum = writer->worker_errnum;
-    if (writer->errnum)
-        g_string_truncate(writer->waiting, 0);
     hand_over(writer);
     if (writer->progress)
         writer->progress(writer->data);
@@ -55,13 +68,19 @@ static void on_written(void *data)
 
 static void hand_over(Writer *writer)
 {
-    GString *empty = writer->writing;
-
-    if (empty->len || !writer->waiting->len)
+    if (writer->writing_bytes || !writer->backlog)
         return;
     writer->writing = writer->waiting;
-    writer->waiting = empty;
-    loop_offload(write_blocking, on_written, writer);
+    writer->writing_bytes = writer->backlog;
+    g_queue_init(&writer->waiting);
+    loop_offload(write_pieces, on_written, writer);
+}
+
+static void enqueue(Writer *writer, GString *text)
+{
+    g_queue_push_tail(&writer->waiting, text);
+    writer->backlog += text->len;
+    hand_over(writer);
 }
 
 /* A descriptor that polls writable takes PIPE_BUF bytes without blocking. */
@@ -79,14 +98,30 @@ void writer_write(Writer *writer, const char *bytes, gsize size)
 {
     if (writer->errnum)
         return;
-    gsize done = writer_backlog(writer) ? 0 : write_at_once(writer->fd, bytes, size);
-    g_string_append_len(writer->waiting, bytes + done, size - done);
-    hand_over(writer);
+    gsize done = writer->backlog ? 0 : write_at_once(writer->fd, bytes, size);
+    GString *last = g_queue_peek_tail(&writer->waiting);
+
+    if (last && last->len < JOIN_BYTES) {
+        g_string_append_len(last, bytes, size);
+        writer->backlog += size;
+    } else if (done < size) {
+        enqueue(writer, g_string_new_len(bytes + done, size - done));
+    }
+}
+
+void writer_take(Writer *writer, GString *text)
+{
+    if (text->len >= JOIN_BYTES && !writer->errnum) {
+        enqueue(writer, text);
+        return;
+    }
+    writer_write(writer, text->str, text->len);
+    g_string_free(text, TRUE);
 }
 
 gsize writer_backlog(const Writer *writer)
 {
-    return writer->waiting->len + writer->writing->len;
+    return writer->backlog;
 }
 
 int writer_error(const Writer *writer)
@@ -101,8 +136,6 @@ int writer_close(Writer *writer)
         loop_iterate();
     int errnum = writer->errnum;
 
-    g_string_free(writer->waiting, TRUE);
-    g_string_free(writer->writing, TRUE);
     g_free(writer);
     return errnum;
 }

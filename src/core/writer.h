@@ -11,6 +11,8 @@ typedef struct Writer Writer;
 /* Borrows `fd`. `progress`, if given, is called when a backlog has shrunk or writing has failed. */
 Writer *writer_new(int fd, Callback progress, void *data);
 void writer_write(Writer *writer, const char *bytes, gsize size);
+/* The same, but takes `text`, so that a large one need not be copied. */
+void writer_take(Writer *writer, GString *text);
 /* Bytes accepted and not yet written. */
 gsize writer_backlog(const Writer *writer);
 /* The errno of the first failure, after which everything is dropped; or 0. */

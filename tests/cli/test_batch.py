@@ -165,3 +165,33 @@ def test_a_stalled_stdout_stops_the_reading_and_loses_nothing(start, here):
             wait_until(lambda: os.lseek(jobs.fileno(), 0, os.SEEK_CUR) > 80e6, 0.5)
     assert sum(1 for _ in command.stdout) == 1000
     assert command.wait(20) == 0
+
+
+def test_large_and_small_lines_keep_their_order_and_their_numbers():
+    def job(n):
+        text = f"{n}é" * (100_000 if n % 3 else 1)
+        return {"id": n, "code": "print(input())", "stdin": text} | ({"bad": 1} if n == 4 else {})
+
+    jobs = [job(n) for n in range(12)]
+    done = cinderbox("batch", stdin=b" " * 100_000 + b"\n" + lines(*jobs).rstrip())
+    results = answers(done.stdout)
+    assert [result["id"] for result in results] == list(range(12))
+    assert results.pop(4)["error"].startswith("Line 6: unknown field 'bad'")
+    del jobs[4]
+    assert [result["stdout"] for result in results] == [job["stdin"] + "\n" for job in jobs]
+
+
+def test_large_lines_are_parsed_and_encoded_off_the_loop(start):
+    """By shares of CPU time, which do not depend on the machine's speed or load."""
+
+    def ticks(path):
+        with open(path) as stat:
+            return sum(map(int, stat.read().rpartition(")")[2].split()[11:13]))
+
+    command = start("batch")
+    numbers = [n + 0.5 for n in range(400_000)]  # slow in both directions
+    command.stdin.write(lines({"id": numbers, "code": "1"}))
+    command.stdin.flush()
+    assert json.loads(command.stdout.readline())["id"] == numbers
+    process = f"/proc/{command.pid}"
+    assert ticks(f"{process}/task/{command.pid}/stat") <= ticks(f"{process}/stat") / 4

@@ -3,6 +3,7 @@ unit_tests = [
   'extract',
   'gate',
   'http',
+  'json',
   'memory',
   'text',
 ]

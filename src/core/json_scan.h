@@ -1,0 +1,7 @@
+/* The quick way of json_parse(). */
+#pragma once
+
+#include "core/json.h"
+
+/* What json_loadb() would make of it; or NULL, if it is invalid or nested very deeply. */
+json_t *json_scan(const char *text, gsize size);
