@@ -182,3 +182,9 @@ void request_end_events(Request *request)
     exchange_resume(exchange_of(request));
     exchange_release(exchange_of(request));
 }
+
+void request_abort_events(Request *request)
+{
+    exchange_abandon(exchange_of(request));
+    exchange_release(exchange_of(request));
+}

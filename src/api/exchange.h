@@ -25,9 +25,10 @@ struct Server {
     Timer *timer;
     gboolean awake; /* the daemon is about to run */
 
-    GQueue attached;    /* of Exchange: those whose client is still there */
-    guint exchanges;    /* those too that a handler or a worker has not let go of */
-    guint64 body_bytes; /* held by all of them */
+    GQueue attached;        /* of Exchange: those whose client is still there */
+    guint exchanges;        /* those too that a handler or a worker has not let go of */
+    guint64 body_bytes;     /* held by all of them */
+    guint64 reserved_bytes; /* see request_reserve() */
     gboolean draining;
     Callback drained;
     void *drained_data;

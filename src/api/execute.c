@@ -13,6 +13,8 @@
 enum {
     CODE_TIMEOUT_MS = 30000,
     COMMAND_TIMEOUT_MS = 300000,
+    /* That of a name in Kubernetes. Names are remembered after they have expired. */
+    MAX_NAME_BYTES = 253,
 };
 
 /* An expression, so that it leaves no name behind in the program's namespace. */
@@ -131,6 +133,12 @@ static Session *use_session(Request *request)
     EntrySpec spec = { KIND, name ?: "", .idle_ms = name ? 0 : IDLE_FOREVER,
                        .session.preload = (char *[]){ NULL } };
     g_autoptr(GError) error = NULL;
+
+    if (strlen(spec.id) > MAX_NAME_BYTES) {
+        request_fail_with(request, 400, "invalid_request", "X-Sandbox-ID is longer than %d bytes",
+                          MAX_NAME_BYTES);
+        return NULL;
+    }
     Entry *entry = registry_find(sessions, KIND, spec.id, &error);
 
     if (g_error_matches(error, CINDERBOX_ERROR, ERROR_NOT_FOUND)) {

@@ -93,6 +93,14 @@ Entry *request_hold(Request *request, Entry *entry);
 /* `cancel` is called if the client leaves or the server stops before the answer. NULL unsets it. */
 void request_on_cancel(Request *request, Callback cancel, void *data);
 
+/*
+ * For a handler that keeps what the body held after the Request is over. Such input has one budget,
+ * past which this fails with ERROR_BUSY. Free it with that input, before the dialect has closed.
+ */
+typedef struct Reservation Reservation;
+Reservation *request_reserve(const Request *request, GError **error);
+void reservation_free(Reservation *reservation);
+
 /* Before the reply. It replaces one of the same name; a value with a line break is left out. */
 void request_add_header(Request *request, const char *name, const char *value);
 /* Takes `body`. A large one is encoded on a worker thread, so nothing in it may change later. */
@@ -138,3 +146,5 @@ gboolean request_is_congested(const Request *request);
 void request_on_drain(Request *request, Callback drained, void *data);
 /* What is still unsent is delivered first. */
 void request_end_events(Request *request);
+/* The same, but closes the connection at once, so that the client knows the stream to be cut. */
+void request_abort_events(Request *request);

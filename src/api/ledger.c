@@ -9,7 +9,7 @@
 enum {
     MAX_OUTCOMES = 16384,
     MAX_NAMES = 65536,
-    /* The outcomes together may weigh as much as this many streams of the greatest length. */
+    /* In streams of the greatest length: for the outcomes, and again for those that run. */
     MAX_FULL_STREAMS = 4,
 };
 
@@ -18,7 +18,12 @@ struct Ledger {
     GQueue outcomes;  /* of Record, in the order that they finished */
     GQueue names;     /* the keys without a Record, oldest first */
     guint64 weight;   /* of the outcomes */
-    guint64 capacity; /* for that */
+    guint64 capacity; /* for that, and for `printed` */
+
+    GQueue running;  /* of Record */
+    guint64 printed; /* by those, and held for them */
+    Timer *relief;
+    gsize max_result_bytes; /* that a back end holds of the output of one */
 };
 
 /* Counted: the ledger holds it, and so does each Request that is attached. */
@@ -26,8 +31,11 @@ typedef struct {
     Operation operation;
     Ledger *ledger;
     char *key;
-    Entry *entry; /* these two only while it runs */
+    Entry *entry; /* these four only while it runs */
     Run *run;
+    Reservation *reservation;
+    GList link;    /* in `running` */
+    gsize printed; /* its part of the ledger's */
     gsize weight;
     void (*finished)(Operation *operation);
     GDestroyNotify free_data;
@@ -43,6 +51,21 @@ static int key_compare(const void *a, const void *b, void *unused)
     return strcmp(a, b);
 }
 
+static void string_free(void *string)
+{
+    g_string_free(string, TRUE);
+}
+
+static void drop_output(Operation *operation)
+{
+    for (Stream stream = 0; stream < N_STREAMS; stream++) {
+        GString *output = g_steal_pointer(&operation->output[stream]);
+
+        if (output)
+            loop_offload_if_large(output->len, string_free, NULL, output);
+    }
+}
+
 static void record_clear(void *data)
 {
     Record *record = data;
@@ -52,8 +75,8 @@ static void record_clear(void *data)
     g_clear_pointer(&record->entry, entry_release);
     if (record->free_data)
         record->free_data(operation->data);
-    for (Stream stream = 0; stream < N_STREAMS && operation->output[stream]; stream++)
-        g_string_free(operation->output[stream], TRUE);
+    reservation_free(record->reservation);
+    drop_output(operation);
     result_free(operation->result);
     g_free(operation->owner);
     g_free(operation->id);
@@ -65,18 +88,24 @@ static void record_unref(void *record)
         g_rc_box_release_full(record, record_clear);
 }
 
+static void relieve(void *data);
+
 Ledger *ledger_new(const Limits *limits)
 {
-    Ledger ledger = {
+    Ledger *ledger = g_new(Ledger, 1);
+
+    *ledger = (Ledger){
         g_tree_new_full(key_compare, NULL, g_free, record_unref),
         .capacity = MAX(limits->max_output_bytes, MIB) * OUTPUT_STOP_FACTOR * MAX_FULL_STREAMS,
+        .relief = timer_new(relieve, ledger),
+        .max_result_bytes = N_STREAMS * limits->max_output_bytes,
     };
-
-    return g_memdup2(&ledger, sizeof ledger);
+    return ledger;
 }
 
 void ledger_free(Ledger *ledger)
 {
+    timer_free(ledger->relief);
     g_queue_clear(&ledger->outcomes);
     g_queue_clear(&ledger->names);
     g_tree_unref(ledger->records);
@@ -88,6 +117,10 @@ static void forget_oldest_outcome(Ledger *ledger)
     Record *record = g_queue_pop_head(&ledger->outcomes);
     char *key = g_strdup(record->key);
 
+    /* A client that is slow to read it must not keep it in memory. */
+    drop_output(&record->operation);
+    record->operation.is_displaced = TRUE;
+    waiters_wake(&record->operation.waiters);
     ledger->weight -= record->weight;
     g_tree_replace(ledger->records, key, NULL);
     g_queue_push_tail(&ledger->names, key);
@@ -106,10 +139,21 @@ static void keep_outcome(Ledger *ledger, Record *record)
 
 static void on_output(Stream stream, const char *bytes, gsize size, void *data)
 {
-    Operation *operation = data;
+    Record *record = data;
+    Operation *operation = &record->operation;
+    Ledger *ledger = record->ledger;
 
-    g_string_append_len(operation->output[stream], bytes, size);
-    waiters_wake(&operation->waiters);
+    if (operation->output[stream]) {
+        g_string_append_len(operation->output[stream], bytes, size);
+        waiters_wake(&operation->waiters);
+    } else {
+        size = MIN(size, ledger->max_result_bytes - record->printed);
+    }
+    record->printed += size;
+    ledger->printed += size;
+    /* From the loop, because the end of a run can end its session, which is calling us. */
+    if (ledger->printed > ledger->capacity && !timer_is_running(ledger->relief))
+        timer_start(ledger->relief, 0);
 }
 
 static void on_done(Result *result, void *data)
@@ -119,6 +163,9 @@ static void on_done(Result *result, void *data)
     GString **output = operation->output;
 
     record->run = NULL;
+    record->ledger->printed -= record->printed;
+    g_queue_unlink(&record->ledger->running, &record->link);
+    g_clear_pointer(&record->reservation, reservation_free);
     operation->result = result;
     operation->ended_us = g_get_real_time();
     record->weight += result_weight(result);
@@ -133,10 +180,32 @@ static void on_done(Result *result, void *data)
     keep_outcome(record->ledger, record);
 }
 
+static void relieve(void *data)
+{
+    Ledger *ledger = data;
+    g_autofree char *most = text_size(ledger->capacity);
+
+    while (ledger->printed > ledger->capacity) {
+        Record *loudest = ledger->running.head->data;
+        Result *result = result_new();
+
+        for (GList *link = ledger->running.head; link; link = link->next) {
+            if (((Record *)link->data)->printed > loudest->printed)
+                loudest = link->data;
+        }
+        result_fail(result, STATUS_OUTPUT_LIMIT,
+                    "The programs that are running printed more than %s together, and this one "
+                    "printed the most.",
+                    most);
+        run_cancel(loudest->run);
+        on_done(result, loudest);
+    }
+}
+
 Operation *ledger_start(Ledger *ledger, const OperationSpec *spec, Entry *entry, Job *job)
 {
     Record *record = g_rc_box_new(Record);
-    Observer observer = { spec->keeps_output ? on_output : NULL, on_done, record };
+    Observer observer = { on_output, on_done, record };
 
     *record = (Record){
         .operation = { g_strdup(spec->owner), g_strdup(spec->id), .started_us = g_get_real_time(),
@@ -144,6 +213,8 @@ Operation *ledger_start(Ledger *ledger, const OperationSpec *spec, Entry *entry,
         .ledger = ledger,
         .key = key_new(spec->owner, spec->id),
         .entry = entry_hold(entry),
+        .reservation = spec->reservation,
+        .link.data = record,
         .finished = spec->finished,
         .free_data = spec->free_data,
     };
@@ -153,6 +224,7 @@ Operation *ledger_start(Ledger *ledger, const OperationSpec *spec, Entry *entry,
     for (char **word = job->command; word && *word; word++)
         record->weight += strlen(*word);
     g_tree_insert(ledger->records, record->key, record);
+    g_queue_push_tail_link(&ledger->running, &record->link);
     record->run = session_run(entry->session, job, &observer);
     return &record->operation;
 }

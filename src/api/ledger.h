@@ -1,7 +1,8 @@
 /*
  * Runs in sessions that outlive the request that started them, and are found again by name. A
  * ledger keeps the latest outcomes in bounded memory, and the names of many more, so that a
- * repeated request is recognised even when its outcome is gone.
+ * repeated request is recognised even when its outcome is gone. What those that still run have
+ * printed is bounded too: past that, the one that has printed the most is stopped.
  */
 #pragma once
 
@@ -16,6 +17,7 @@ typedef struct {
     gboolean keeps_output;
 
     /* All optional. */
+    Reservation *reservation; /* for the Job; it is taken, and freed at the end of the run */
     void *data;
     void (*finished)(Operation *operation); /* before its waiters wake */
     GDestroyNotify free_data;
@@ -27,9 +29,10 @@ struct Operation {
     char *id;
     Result *result;             /* NULL while it runs */
     GString *output[N_STREAMS]; /* if it keeps them: all the raw bytes so far, then the remarks */
+    gboolean is_displaced;      /* so `output` is gone, though a Request is still attached */
     gint64 started_us;          /* since the epoch */
     gint64 ended_us;
-    GQueue waiters; /* woken by output and by the end: see waiters.h */
+    GQueue waiters; /* woken by output, the end and displacement: see waiters.h */
     void *data;
 };
 

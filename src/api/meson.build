@@ -14,6 +14,7 @@ sources += files(
   'multipart.c',
   'reply.c',
   'request.c',
+  'reservation.c',
   'server.c',
   'syntax.c',
 )
@@ -59,6 +60,7 @@ sources += files(
   'runloop/launch.c',
   'runloop/output.c',
   'runloop/routes.c',
+  'runloop/shortcut.c',
   'translate.c',
   'waiters.c',
 )

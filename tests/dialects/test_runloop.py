@@ -404,6 +404,48 @@ def test_files_go_wherever_a_command_can_reach(box, path):
     assert box.file.read(file_path=path) == "\ufeffé\r\n\0"
 
 
+@pytest.mark.parametrize("size", [0, 1, 8191, 8192, 131071, 131072, 131073])
+def test_files_of_every_size_arrive_whole(box, small_box, size):
+    content = random.Random(size).randbytes(size)
+    for devbox in box, small_box:
+        devbox.file.upload(path="a/b/c", file=content + b"longer")
+        devbox.file.upload(path="a/b/c", file=content)
+        assert devbox.cmd.exec("wc -c <a/b/c").stdout() == f"{size}\n"
+        assert devbox.file.download(path="a/b/c") == content
+
+
+def test_a_small_file_needs_no_process(box):
+    before = int(box.cmd.exec("echo $$").stdout())
+    for n in range(20):
+        box.file.write(file_path=f"new/{n}", contents="é")
+        assert box.file.read(file_path=f"new/{n}") == "é"
+    assert int(box.cmd.exec("echo $$").stdout()) < before + 10
+
+
+def test_a_small_file_is_written_as_a_command_would(sdk):
+    with sdk.devbox.create(environment_variables={"HOME": "/tmp"}) as box:
+        box.cmd.exec("touch script locked; chmod 750 script; chmod 0 locked; ln -s script link")
+        box.file.write(file_path="link", contents="1")
+        assert box.cmd.exec("stat -c '%a %s' /tmp/script").stdout() == "750 1\n"
+        with pytest.raises(runloop.BadRequestError, match="Permission denied"):
+            box.file.write(file_path="locked", contents="1")
+        with pytest.raises(runloop.BadRequestError, match="Permission denied"):
+            box.file.read(file_path="locked")
+
+        box.cmd.exec("mkfifo pipe")
+        reader = box.cmd.exec_async("cat pipe")
+        box.file.write(file_path="pipe", contents="through")
+        assert reader.result().stdout() == "through"
+
+
+def test_files_move_after_a_command_has_killed_every_process(box):
+    for text in "ab":
+        box.file.write(file_path="note", contents=text)
+        # That home directory comes with a pid namespace of its own.
+        assert box.cmd.exec("test $HOME = /home/user && kill -KILL -1").success
+        assert box.file.read(file_path="note") == text
+
+
 def test_a_download_is_not_bounded_by_the_output_limit_and_leaves_nothing(small_box):
     content = random.Random(0).randbytes(3_000_000)
     small_box.file.upload(path="big", file=content)

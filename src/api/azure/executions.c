@@ -221,7 +221,10 @@ static void add_location(Request *request, const char *id)
 /* A later session with the same identifier must not find this one's executions. */
 static char *owner_new(const Entry *entry)
 {
-    return g_strdup_printf("%s %" G_GINT64_FORMAT, entry->id, entry->created_us);
+    /* The ledger keeps many thousands of these, and a pool's path can be long. */
+    g_autofree char *digest = g_compute_checksum_for_string(G_CHECKSUM_SHA256, entry->id, -1);
+
+    return g_strdup_printf("%s %" G_GINT64_FORMAT, digest, entry->created_us);
 }
 
 static gboolean was_turned_away(const Operation *operation)
@@ -248,10 +251,13 @@ static Operation *start_once(Request *request, Entry *entry, GError **error)
         ledger_forget(request->state, operation);
     else if (!g_error_matches(*error, CINDERBOX_ERROR, ERROR_NOT_FOUND))
         return operation;
-    OperationSpec spec = { owner, id, .data = g_memdup2(&order->manner, sizeof(Manner)),
+    g_clear_error(error);
+    OperationSpec spec = { owner, id, .reservation = request_reserve(request, error),
                            .free_data = g_free };
 
-    g_clear_error(error);
+    if (!spec.reservation)
+        return NULL;
+    spec.data = g_memdup2(&order->manner, sizeof(Manner));
     return ledger_start(request->state, &spec, entry, order->job);
 }
 

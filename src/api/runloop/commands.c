@@ -35,12 +35,13 @@ static void on_finished(Operation *operation)
         devbox_step_finished(command->devbox, command->source, operation->result);
 }
 
-Operation *command_start(Devbox *devbox, const char *id, const Step *step)
+Operation *command_start(Devbox *devbox, const char *id, const Step *step, Reservation *reservation)
 {
     Command command = { devbox_ref(devbox), g_strdup(step->label), step->source };
     OperationSpec spec = { devbox->id,
                            id,
                            .keeps_output = TRUE,
+                           .reservation = reservation,
                            .data = g_memdup2(&command, sizeof command),
                            .finished = on_finished,
                            .free_data = command_free };
@@ -87,8 +88,14 @@ static Operation *start_wish(Request *request, Devbox *devbox, const Wish *wish,
             return NULL;
         job->stdin_fd = inlet_fd(inlet);
     }
-    Operation *operation =
-        command_start(devbox, wish->id, &(Step){ job, (char *)wish->line, SOURCE_EXEC });
+    Reservation *reservation = request_reserve(request, error);
+
+    if (!reservation) {
+        inlet_free(inlet);
+        return NULL;
+    }
+    Operation *operation = command_start(
+        devbox, wish->id, &(Step){ job, (char *)wish->line, SOURCE_EXEC }, reservation);
 
     ((Command *)operation->data)->inlet = inlet;
     return operation;

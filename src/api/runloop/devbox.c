@@ -97,13 +97,15 @@ static void take_next_step(Devbox *devbox)
 {
     Step *step = g_queue_pop_head(&devbox->launch->steps);
 
-    if (!step || step->source == SOURCE_ENTRYPOINT)
+    if (!step || step->source == SOURCE_ENTRYPOINT) {
+        g_clear_pointer(&devbox->launch->reservation, reservation_free);
         set_status(devbox, "running");
+    }
     if (!step)
         return;
     g_autofree char *id = text_random("exe_", 32);
 
-    command_start(devbox, id, step);
+    command_start(devbox, id, step, NULL);
     step_free(step);
 }
 

@@ -1,9 +1,13 @@
 /*
  * A devbox's files. Clients name any path, and a session's own file calls reach only its work
  * directory, so each transfer is a command: it has exactly the rights of the devbox's other ones.
+ * For a small file, a shortcut is tried first.
  */
 #include "api/runloop/runloop.h"
+#include "api/runloop/shortcut.h"
 #include "core/error.h"
+#include "core/fd.h"
+#include "core/memfile.h"
 
 enum {
     EXIT_MISSING = 44,
@@ -19,11 +23,15 @@ static const char read_script[] =
     "[ -f \"$1\" ] || { echo 'it is not a regular file' >&2; exit 1; };"
     "exec cat <\"$1\" >\"$copy\"";
 
+/* Transfers start in the home directory. */
+static char *without_tilde(const char *path)
+{
+    return g_str_has_prefix(path, "~/") ? g_strconcat(".", path + 1, NULL) : g_strdup(path);
+}
+
 static Job *script_job(const char *script, const char *path, const char *argument)
 {
-    /* Scripts start in the home directory. */
-    g_autofree char *plain =
-        g_str_has_prefix(path, "~/") ? g_strconcat(".", path + 1, NULL) : g_strdup(path);
+    g_autofree char *plain = without_tilde(path);
 
     return translate_command(
         (const char *[]){ "/bin/sh", "-c", script, "sh", plain, argument, NULL });
@@ -53,26 +61,59 @@ static gboolean fail_if_failed(Request *request, const Result *result, const cha
     return TRUE;
 }
 
+/* Either way it goes on if the client leaves: stopping it would leave half a file. */
+typedef struct {
+    Request *request;
+    const char *path;
+    Job *command;
+} Write;
+
 /* A write that failed is an HTTP error, since few callers look at the `exit_status`. */
 static void on_written(Result *result, void *data)
 {
-    Request *request = data;
+    const Write *write = data;
 
-    if (fail_if_failed(request, result, "write", request->data))
+    if (fail_if_failed(write->request, result, "write", write->path))
         result_free(result);
     else
-        request_reply_result(request, result, command_result_to_json);
+        request_reply_result(write->request, result, command_result_to_json);
 }
 
-/* It goes on if the client leaves: stopping it would leave half a file. */
-static void write_file(Request *request, Job *job, const char *path)
+/* Fails the request unless the devbox is running. */
+static void run_in_devbox(Request *request, Job *job, void (*done)(Result *, void *), void *data)
 {
     const Devbox *devbox = devbox_use(request);
 
-    request->data = (char *)path;
     if (devbox)
-        session_run(devbox->entry->session, job,
-                    &(Observer){ .done = on_written, .data = request });
+        session_run(devbox->entry->session, job, &(Observer){ .done = done, .data = data });
+}
+
+static void on_write_tried(Result *taken, void *data)
+{
+    g_autoptr(Result) result = taken;
+    g_autoptr(GBytes) outcome = shortcut_outcome(result);
+    Write *write = data;
+
+    if (outcome)
+        on_written(result_new(), write);
+    else
+        run_in_devbox(write->request, write->command, on_written, write);
+}
+
+/* `command` lasts as long as the request. `content` is NULL if it is too large to be at hand. */
+static void write_file(Request *request, Job *command, const char *path, GBytes *content)
+{
+    Write *write =
+        request_own(request, g_memdup2(&(Write){ request, path, command }, sizeof(Write)), g_free);
+
+    if (!content || g_bytes_get_size(content) > SHORTCUT_MAX_BYTES) {
+        run_in_devbox(request, command, on_written, write);
+        return;
+    }
+    g_autofree char *plain = without_tilde(path);
+    g_autoptr(Job) cell = shortcut_write_job(plain, content, &request->service->settings->limits);
+
+    run_in_devbox(request, cell, on_write_tried, write);
 }
 
 void *file_decode_contents(const Request *request, GError **error)
@@ -94,8 +135,19 @@ void *file_decode_contents(const Request *request, GError **error)
 
 void file_write_contents(Request *request)
 {
-    write_file(request, request->input,
-               json_string_value(json_object_get(request->json, "file_path")));
+    Job *job = request->input;
+
+    write_file(request, job, json_string_value(json_object_get(request->json, "file_path")),
+               job->stdin_data);
+}
+
+static GBytes *read_if_small(const Upload *file)
+{
+    g_autofree char *content = file->size <= SHORTCUT_MAX_BYTES ? g_malloc(file->size + 1) : NULL;
+
+    if (!content || pread(file->fd, content, file->size, 0) != (ssize_t)file->size)
+        return NULL;
+    return g_bytes_new_take(g_steal_pointer(&content), file->size);
 }
 
 void file_upload(Request *request)
@@ -108,10 +160,11 @@ void file_upload(Request *request)
                           "the form needs the parts 'path' and 'file'");
         return;
     }
-    g_autoptr(Job) job = file_write_job(path);
+    Job *job = request_own(request, file_write_job(path), (GDestroyNotify)job_unref);
+    g_autoptr(GBytes) content = read_if_small(file);
 
     job->stdin_fd = file->fd;
-    write_file(request, job, path);
+    write_file(request, job, path, content);
 }
 
 typedef struct {
@@ -161,6 +214,25 @@ static void on_copied(Result *taken, void *data)
         request_fail_with(download->request, 409, "devbox_ended", "the devbox has been shut down");
 }
 
+static void on_read_tried(Result *taken, void *data)
+{
+    g_autoptr(Result) result = taken;
+    g_autoptr(GBytes) content = shortcut_outcome(result);
+    Download *download = data;
+    Request *request = download->request;
+    int fd = content ? memfile_new(content) : -1;
+
+    if (fd >= 0) {
+        request_reply_file(request, fd, g_bytes_get_size(content), download->mime_type,
+                           download->path);
+        return;
+    }
+    download->copy = request_own(request, text_random(".download-", 16), g_free);
+    g_autoptr(Job) command = script_job(read_script, download->path, download->copy);
+
+    run_in_devbox(request, command, on_copied, download);
+}
+
 static void read_file(Request *request, const char *field, const char *mime_type)
 {
     Download *download = request_own(request, g_new0(Download, 1), g_free);
@@ -171,16 +243,15 @@ static void read_file(Request *request, const char *field, const char *mime_type
         request_fail(request, error);
         return;
     }
-    download->devbox = devbox_use(request);
+    download->devbox = devbox_find(request);
     if (!download->devbox)
         return;
     download->request = request;
     download->mime_type = mime_type;
-    download->copy = request_own(request, text_random(".download-", 16), g_free);
-    g_autoptr(Job) job = script_job(read_script, download->path, download->copy);
+    g_autofree char *plain = without_tilde(download->path);
+    g_autoptr(Job) cell = shortcut_read_job(plain, &request->service->settings->limits);
 
-    session_run(download->devbox->entry->session, job,
-                &(Observer){ .done = on_copied, .data = download });
+    run_in_devbox(request, cell, on_read_tried, download);
 }
 
 void file_read_contents(Request *request)

@@ -6,19 +6,32 @@
 #include "core/fd.h"
 #include "core/loop.h"
 
+typedef struct {
+    GBytes *bytes;
+    Reservation *reservation;
+} Chunk;
+
 struct Inlet {
     int read_fd, write_fd;
     Watch *writable;
-    GQueue chunks; /* of GBytes */
+    GQueue chunks; /* of Chunk */
     gsize written; /* of the first */
     gsize unread_bytes, max_unread_bytes;
     gboolean ended;
 };
 
+static void chunk_free(void *data)
+{
+    g_autofree Chunk *chunk = data;
+
+    g_bytes_unref(chunk->bytes);
+    reservation_free(chunk->reservation);
+}
+
 static void on_writable(guint32 events, void *data)
 {
     Inlet *inlet = data;
-    GBytes *chunk = g_queue_peek_head(&inlet->chunks);
+    const Chunk *chunk = g_queue_peek_head(&inlet->chunks);
 
     if (!chunk && inlet->ended) {
         g_clear_pointer(&inlet->writable, watch_free);
@@ -27,7 +40,7 @@ static void on_writable(guint32 events, void *data)
         watch_set_events(inlet->writable, 0);
     } else {
         gsize size;
-        const char *bytes = g_bytes_get_data(chunk, &size);
+        const char *bytes = g_bytes_get_data(chunk->bytes, &size);
         ssize_t n = write(inlet->write_fd, bytes + inlet->written, size - inlet->written);
 
         inlet->written += MAX(n, 0);
@@ -35,7 +48,7 @@ static void on_writable(guint32 events, void *data)
             return;
         inlet->written = 0;
         inlet->unread_bytes -= size;
-        g_bytes_unref(g_queue_pop_head(&inlet->chunks));
+        chunk_free(g_queue_pop_head(&inlet->chunks));
     }
 }
 
@@ -61,7 +74,7 @@ void inlet_free(Inlet *inlet)
     watch_free(inlet->writable);
     fd_close(&inlet->read_fd);
     fd_close(&inlet->write_fd);
-    g_queue_clear_full(&inlet->chunks, (GDestroyNotify)g_bytes_unref);
+    g_queue_clear_full(&inlet->chunks, chunk_free);
     g_free(inlet);
 }
 
@@ -70,7 +83,7 @@ int inlet_fd(const Inlet *inlet)
     return inlet->read_fd;
 }
 
-gboolean inlet_write(Inlet *inlet, GBytes *bytes, GError **error)
+gboolean inlet_write(Inlet *inlet, GBytes *bytes, const Request *request, GError **error)
 {
     gsize size = g_bytes_get_size(bytes);
 
@@ -80,8 +93,13 @@ gboolean inlet_write(Inlet *inlet, GBytes *bytes, GError **error)
         return error_set(error, ERROR_BUSY, "the command has not read its earlier input yet");
     if (!size)
         return TRUE;
+    Reservation *reservation = request_reserve(request, error);
+
+    if (!reservation)
+        return FALSE;
     inlet->unread_bytes += size;
-    g_queue_push_tail(&inlet->chunks, g_bytes_ref(bytes));
+    g_queue_push_tail(&inlet->chunks,
+                      g_memdup2(&(Chunk){ g_bytes_ref(bytes), reservation }, sizeof(Chunk)));
     watch_set_events(inlet->writable, EPOLLOUT);
     return TRUE;
 }

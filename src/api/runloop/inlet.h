@@ -1,7 +1,7 @@
 /* The stdin of a running command, which requests add to without waiting for it to be read. */
 #pragma once
 
-#include <glib.h>
+#include "api/http.h"
 
 typedef struct Inlet Inlet;
 
@@ -10,7 +10,10 @@ void inlet_free(Inlet *inlet);
 /* For a Job's `stdin_fd`. */
 int inlet_fd(const Inlet *inlet);
 
-/* Fails with ERROR_BUSY if too much is unread, and with ERROR_INVALID after inlet_end(). */
-gboolean inlet_write(Inlet *inlet, GBytes *bytes, GError **error);
+/*
+ * `bytes` are from the body of `request`. Fails with ERROR_BUSY if too much is unread, here or on
+ * the whole server, and with ERROR_INVALID after inlet_end().
+ */
+gboolean inlet_write(Inlet *inlet, GBytes *bytes, const Request *request, GError **error);
 /* The reader gets the end of the file after what has been written. */
 void inlet_end(Inlet *inlet);

@@ -59,7 +59,7 @@ static gboolean deliver(const Request *request, Inlet *inlet, const char **signa
         return FALSE;
     if (**signal && !g_str_equal(*signal, "EOF") && !g_str_equal(*signal, "INTERRUPT"))
         return error_set(error, ERROR_INVALID, "'signal' must be EOF or INTERRUPT");
-    if (text && !inlet_write(inlet, text, error))
+    if (text && !inlet_write(inlet, text, request, error))
         return FALSE;
     if (g_str_equal(*signal, "EOF"))
         inlet_end(inlet);

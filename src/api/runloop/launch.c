@@ -29,6 +29,7 @@ void launch_free(void *data)
         return;
     g_queue_clear_full(&launch->steps, step_free);
     g_strfreev(launch->environment);
+    reservation_free(launch->reservation);
 }
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Launch, launch_free)
 

@@ -51,6 +51,10 @@ static gboolean attempt_chunks(Request *request, gboolean expired)
     Reader *reader = request->data;
     const GString *output = reader->operation->output[reader->stream];
 
+    if (reader->operation->is_displaced) {
+        request_abort_events(request);
+        return TRUE;
+    }
     for (gsize size; (size = next_chunk_size(reader));) {
         if (request_is_congested(request))
             return FALSE;

@@ -85,10 +85,11 @@ static Devbox *create_once(Request *request)
     Runloop *runloop = request->state;
     g_autofree char *id = runloop_id(request, "dbx_");
     g_autoptr(GError) error = NULL;
-    Devbox *devbox =
-        g_hash_table_lookup(runloop->devboxes, id)
-            ?: devbox_start(runloop, id, g_steal_pointer(&request->input), request->json, &error);
+    Devbox *devbox = g_hash_table_lookup(runloop->devboxes, id);
+    Launch *launch = request->input;
 
+    if (!devbox && (launch->reservation = request_reserve(request, &error)))
+        devbox = devbox_start(runloop, id, g_steal_pointer(&request->input), request->json, &error);
     if (devbox)
         return request->data = request_own(request, devbox_ref(devbox), devbox_unref);
     request_fail(request, error);

@@ -1,4 +1,4 @@
-/* What the parts of the Runloop dialect share. A devbox is a session that runs only commands. */
+/* What the parts of the Runloop dialect share. A devbox is a session that runs commands. */
 #pragma once
 
 #include "api/ledger.h"
@@ -21,6 +21,7 @@ typedef struct {
     GQueue steps;   /* of Step, still to run */
     gint64 idle_ms; /* 0 if it lives for `alive_ms` instead */
     gint64 alive_ms;
+    Reservation *reservation; /* for the steps, until it is running */
 } Launch;
 
 /* Whose command it is, in the words of the log. */
@@ -88,8 +89,9 @@ Devbox *devbox_use(Request *request);
 /* commands.c */
 /* A Job for a line of shell. */
 Job *command_job(const char *line);
-/* Runs a step in a devbox that has not ended. */
-Operation *command_start(Devbox *devbox, const char *id, const Step *step);
+/* Runs a step in a devbox that has not ended. Takes `reservation`, which may be NULL. */
+Operation *command_start(Devbox *devbox, const char *id, const Step *step,
+                         Reservation *reservation);
 /* The older, shorter form of a finished command. It is a ResultEncoder. */
 json_t *command_result_to_json(const Result *result, const Request *request);
 void command_execute(Request *request);
