@@ -168,7 +168,8 @@ def _fallback_fonts(with_cjk: bool) -> list[Any]:
 
 def _add_font_fallback() -> None:
     """Programs ask for fonts that the host lacks, such as SimHei: draw with what it has."""
-    real_find = getattr(font_manager.FontManager, "_find_fonts_by_props", None)
+    manager: Any = font_manager.FontManager  # the method is private, and not in every version
+    real_find = getattr(manager, "_find_fonts_by_props", None)
     if real_find is None:
         return
 
@@ -178,7 +179,7 @@ def _add_font_fallback() -> None:
             return fonts
         return [*fonts, *(font for font in _fallback_fonts(_has_cjk_text) if font not in fonts)]
 
-    font_manager.FontManager._find_fonts_by_props = find  # type: ignore[method-assign]
+    manager._find_fonts_by_props = find
 
 
 def prepare_template() -> None:

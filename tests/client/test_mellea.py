@@ -2,8 +2,13 @@
 
 import copy
 import json
+import sys
 
 import pytest
+
+if sys.version_info < (3, 11):
+    pytest.skip("mellea needs Python 3.11", allow_module_level=True)
+
 from cinderbox import Client
 from cinderbox.mellea import (
     ImportRestrictions,

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import sys
 import threading
 import uuid
 
@@ -481,6 +482,8 @@ def test_the_server_stops_with_commands_waits_and_streams_open():
 
 @pytest.fixture
 def backend(server, monkeypatch):
+    if sys.version_info < (3, 11):
+        pytest.skip("langchain-runloop needs Python 3.11")
     from langchain_runloop import RunloopProvider
 
     monkeypatch.setenv("RUNLOOP_BASE_URL", server.url)

@@ -51,7 +51,8 @@ def test_the_profile_allows_full_isolation(container):
 
 
 def test_a_server_works_under_the_profile(container):
-    code = "import multiprocessing as m, sqlite3; print(m.Pool(2).map(abs, [-1]), open('a').read())"
+    code = "import multiprocessing as m, sqlite3\n"
+    code += "if __name__ == '__main__': print(m.Pool(2).map(abs, [-1]), open('a').read())"
     with container.serve("--cgroup", "off", prepare=enter_container) as box:
         session = box.server.open_session(preload=[])
         box.server.http.put(f"/v1/sessions/{session}/files/a", content=b"b").raise_for_status()

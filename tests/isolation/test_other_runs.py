@@ -89,10 +89,17 @@ def test_a_run_finds_no_trace_of_another_during_it_or_after(host, box, stage):
         assert box.probe(*search) == set()
 
 
+def signal_by_pidfd(pid):
+    """Not every build of Python has these calls, whose numbers are the same everywhere."""
+    pidfd_open, pidfd_send_signal = 434, 424
+    pidfd = call_libc("syscall", pidfd_open, pid, 0)
+    call_libc("syscall", pidfd_send_signal, pidfd, signal.SIGURG, None, 0)
+
+
 def interfere(pid):
     actions = {
         "signal": lambda: os.kill(pid, signal.SIGURG),
-        "pidfd": lambda: signal.pidfd_send_signal(os.pidfd_open(pid), signal.SIGURG),
+        "pidfd": lambda: signal_by_pidfd(pid),
         "priority": lambda: os.setpriority(os.PRIO_PROCESS, pid, 19),
         "group priority": lambda: os.setpriority(os.PRIO_PGRP, pid, 19),
         "affinity": lambda: os.sched_setaffinity(pid, os.sched_getaffinity(0)),

@@ -302,5 +302,6 @@ def use_the_system():
 def test_ordinary_programs_work_under_the_filter(host, box):
     assert box.probe(use_the_system) == ((42,), b"42\n")
     if host.has_namespaces:
-        pool = "import multiprocessing as m\nwith m.Pool(2) as p: print(p.map(abs, [-1, -2]))"
+        pool = "import multiprocessing as m\n"
+        pool += "if __name__ == '__main__': print(m.Pool(2).map(abs, [-1, -2]))"
         assert box.run(pool)["stdout"] == "[1, 2]\n"
