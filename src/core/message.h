@@ -24,7 +24,8 @@ typedef enum {
     MESSAGE_EXITED, /* id, exit */
 
     /* On a cell's control socket. */
-    MESSAGE_WATCH,  /* start polling its memory; more_tasks */
+    MESSAGE_WATCH,  /* start polling it, and end any pause; more_tasks */
+    MESSAGE_PAUSED, /* from the init, unasked: see launcher/rest.h */
     MESSAGE_SIGNAL, /* signal */
     MESSAGE_STATUS, /* query; answered with status */
 
@@ -76,6 +77,7 @@ typedef struct {
     int64_t memory_bytes;
     int64_t disk_bytes;
     int64_t processes;
+    int64_t resting_cpu_us; /* a session's allowance between two calls */
     bool use_cgroup;
     bool need_cgroup;
     bool may_use_namespaces;

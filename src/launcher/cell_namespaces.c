@@ -24,7 +24,8 @@ static struct {
     uint64_t free_inodes;
     bool has_links;      /* which a run can replace without changing that count */
     ino_t pid_namespace; /* 0 if the cell has a /proc of its own */
-} own;
+    char pid[16];        /* the init's name in the /proc that it reads */
+} own = { .pid = "1" };
 
 static int open_own(const Realm *realm, const char *path)
 {
@@ -104,7 +105,10 @@ static void open_views(Cell *cell, const Realm *realm)
                                     open(scratch_dirs[i].path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     cell->proc_fd = realm->has_proc ? must("open /proc", open("/proc", O_PATH | O_CLOEXEC))
                                     : open_own(realm, ".");
-    own.pid_namespace = realm->has_proc ? 0 : pid_namespace(cell, "self");
+    if (!realm->has_proc) {
+        own.pid_namespace = pid_namespace(cell, "self");
+        must("open /proc/self", readlinkat(cell->proc_fd, "self", own.pid, sizeof own.pid - 1));
+    }
     own.sockets_fd = open_own(realm, "self/net/sockstat");
     own.traffic_fd = open_own(realm, "self/net/dev");
     own.fresh = read_traces();
@@ -130,8 +134,8 @@ static void build(Cell *cell, const Realm *realm, const Place *place, Packet *re
 
 static bool owns_process(const Cell *cell, const char *pid)
 {
-    return own.pid_namespace ? pid_namespace(cell, pid) == own.pid_namespace
-                             : strcmp(pid, "1") != 0;
+    return strcmp(pid, own.pid) != 0 &&
+           (!own.pid_namespace || pid_namespace(cell, pid) == own.pid_namespace);
 }
 
 static bool signal_all(const Cell *cell, int signo)

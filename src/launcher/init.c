@@ -9,6 +9,7 @@
 #include "core/beneath.h"
 #include "core/rusage.h"
 #include "launcher/files.h"
+#include "launcher/rest.h"
 #include "launcher/usage.h"
 #include "launcher/util.h"
 
@@ -28,12 +29,13 @@ enum {
 
 typedef struct {
     const Cell *cell;
-    int signal_fd;
+    int control_fd, signal_fd;
     int64_t next_poll_us; /* 0 while nothing runs */
     int64_t wait_us;
     int tasks; /* runs, cells and commands that are under way */
     int64_t cgroup_kills;
     Usage used;
+    Rest rest;
     CellStatus status;
 } Init;
 
@@ -105,6 +107,14 @@ static int64_t resting_wait_us(const Init *init)
     return least(4 * init->wait_us, backed ? MAX_RESTING_BACKED_POLL_US : MAX_RESTING_POLL_US);
 }
 
+/* A program that knew when the next poll comes could hide its work from it. */
+static void poll_rest(Init *init)
+{
+    if (rest_poll(&init->rest, init->cell))
+        message_send(init->control_fd, &(Message){ MESSAGE_PAUSED }, NULL, NULL, 0);
+    init->wait_us -= random_number() % (init->wait_us / 4);
+}
+
 static void poll_limits(Init *init)
 {
     const Cell *cell = init->cell;
@@ -136,6 +146,8 @@ static void poll_limits(Init *init)
     init->wait_us = resting && init->wait_us
                         ? resting_wait_us(init)
                         : busy_wait_us(cell, room < 0 ? INT64_MAX : least(room, host_room));
+    if (!init->tasks)
+        poll_rest(init);
     /* However much there is to measure, at least half of the time is left for other work. */
     init->next_poll_us = 2 * now_us() - started_us + init->wait_us;
 }
@@ -180,20 +192,22 @@ static CellStatus answer_query(Init *init, const CellQuery *query)
     status.pristine =
         settled && !status.has_files && !status.kills[LIMIT_MEMORY] && cell_restore(cell);
     if (status.pristine)
-        *init = (Init){ cell, init->signal_fd, .cgroup_kills = init->cgroup_kills };
+        *init =
+            (Init){ cell, init->control_fd, init->signal_fd, .cgroup_kills = init->cgroup_kills };
     return status;
 }
 
 /* Returns false once the supervisor has hung up. */
-static bool serve_control(Init *init, int socket)
+static bool serve_control(Init *init)
 {
     Packet packet;
     Message *message = &packet.message;
 
-    if (packet_receive(socket, &packet, 0) < 0)
+    if (packet_receive(init->control_fd, &packet, 0) < 0)
         return false;
     if (message->type == MESSAGE_WATCH) {
         init->tasks += message->more_tasks;
+        rest_end(&init->rest, init->cell);
         poll_limits(init);
     } else if (message->type == MESSAGE_SIGNAL && message->signal.pid > 1) {
         init->cell->kind->signal_guest(init->cell, message->signal.pid, message->signal.signo,
@@ -202,7 +216,7 @@ static bool serve_control(Init *init, int socket)
         CellQuery query = message->query;
 
         message->status = answer_query(init, &query);
-        message_send(socket, message, NULL, NULL, 0);
+        message_send(init->control_fd, message, NULL, NULL, 0);
         /* Freeing a guest's memory would take the core from the reply that is on its way. */
         if (query.hurry && message->status.has_files)
             kill_all(init);
@@ -214,7 +228,7 @@ static bool serve_control(Init *init, int socket)
 
 void init_serve(const Cell *cell, int control_fd, int files_fd)
 {
-    Init init = { cell, must("watch for children", child_signal_fd()),
+    Init init = { cell, control_fd, must("watch for children", child_signal_fd()),
                   .cgroup_kills = cgroup_kills(&cell->cgroup) };
     struct pollfd events[] = { { control_fd, POLLIN },
                                { files_fd, POLLIN },
@@ -226,7 +240,7 @@ void init_serve(const Cell *cell, int control_fd, int files_fd)
         int64_t wait_ms = (init.next_poll_us - now_us() + 999) / 1000;
 
         poll(events, COUNT(events), !init.next_poll_us ? -1 : wait_ms > 0 ? wait_ms : 0);
-        if ((events[0].revents && !serve_control(&init, control_fd)) ||
+        if ((events[0].revents && !serve_control(&init)) ||
             (events[1].revents && !files_serve(cell, files_fd, &init.used.file_bytes)))
             break;
         if (events[2].revents)

@@ -12,6 +12,7 @@ launcher = executable(
   'main.c',
   'namespaces.c',
   'realm.c',
+  'rest.c',
   'root.c',
   'template.c',
   'tree.c',

@@ -118,6 +118,59 @@ Usage usage_measure(const Cell *cell)
     return used;
 }
 
+/* Adds a thread's state, or a process's, and its CPU time. Returns the number of threads. */
+static long add_activity(const Cell *cell, const char *task, Activity *activity)
+{
+    enum {
+        USER_TICKS = 14,
+        SYSTEM_TICKS,
+        THREADS = 20
+    }; /* fields, as proc(5) counts them */
+    long fields[THREADS + 1] = { 0 };
+    char stat[512];
+
+    process_read(cell, task, "stat", stat, sizeof stat);
+    /* Its name, which may hold anything, ends at the last bracket. */
+    char *next = strrchr(stat, ')');
+
+    /* One that has gone since it was listed must have run to do so. */
+    activity->is_running |= !next || next[2] == 'R';
+    if (!next)
+        return 0;
+    next += strlen(") R");
+    for (int field = 4; field <= THREADS; field++)
+        fields[field] = strtol(next, &next, 10);
+    activity->cpu_us +=
+        (fields[USER_TICKS] + fields[SYSTEM_TICKS]) * 1000000 / sysconf(_SC_CLK_TCK);
+    return fields[THREADS];
+}
+
+static bool has_running_thread(const Cell *cell, const char *pid)
+{
+    Activity threads = { 0 };
+    char path[300];
+
+    snprintf(path, sizeof path, "%s/task", pid);
+    auto_directory DIR *tasks = directory_open(cell->proc_fd, path);
+    for (struct dirent *task; !threads.is_running && (task = directory_next(tasks));) {
+        snprintf(path, sizeof path, "%s/task/%s", pid, task->d_name);
+        add_activity(cell, path, &threads);
+    }
+    return !tasks || threads.is_running;
+}
+
+Activity usage_activity(const Cell *cell)
+{
+    auto_directory DIR *proc = directory_open(cell->proc_fd, ".");
+    Activity activity = { 0 };
+
+    for (const char *pid; (pid = next_process(cell, proc));) {
+        if (add_activity(cell, pid, &activity) > 1 && !activity.is_running)
+            activity.is_running = has_running_thread(cell, pid);
+    }
+    return activity;
+}
+
 /* The last of the numbers that a process has in the namespaces that enclose it. */
 static pid_t innermost_pid(const char *status)
 {

@@ -13,6 +13,12 @@ typedef struct {
     int64_t threads;
 } Usage;
 
+typedef struct {
+    int64_t cpu_us;  /* of the processes that are there now */
+    bool is_running; /* one of their threads has a core, or waits for one */
+} Activity;
+
 Usage usage_measure(const Cell *cell);
+Activity usage_activity(const Cell *cell);
 /* How long a process has been ready to run and without a core, or -1 if it has exited. */
 int64_t usage_delay_us(const Cell *cell, pid_t pid);

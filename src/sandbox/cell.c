@@ -54,6 +54,14 @@ static void cell_lose(void *data)
         cell->started(cell, cell->data);
 }
 
+/* An init does not hear of quick calls, so what it took for one rest may have been several. */
+static void on_paused(Cell *cell)
+{
+    cell->is_paused = TRUE;
+    if (cell->was_used)
+        cell_watch_memory(cell, 0);
+}
+
 static void on_packet(guint32 events, void *data)
 {
     Cell *cell = data;
@@ -62,6 +70,10 @@ static void on_packet(guint32 events, void *data)
     if (packet_receive(cell->control_fd, &packet, MSG_DONTWAIT) < 0) {
         if (errno != EAGAIN)
             cell_lose(cell);
+        return;
+    }
+    if (packet.message.type == MESSAGE_PAUSED) {
+        on_paused(cell);
         return;
     }
     Query *query = g_queue_pop_head(&cell->queries);
@@ -155,7 +167,15 @@ KillingLimit cell_take_kills(Cell *cell, const CellStatus *status)
 
 void cell_watch_memory(Cell *cell, int more_tasks)
 {
+    cell->is_paused = cell->was_used = FALSE;
     cell_send(cell, &(Message){ MESSAGE_WATCH, .more_tasks = more_tasks });
+}
+
+void cell_use(Cell *cell)
+{
+    if (cell->is_paused)
+        cell_watch_memory(cell, 0);
+    cell->was_used = TRUE;
 }
 
 void cell_signal(Cell *cell, pid_t guest, int signo, gboolean group)

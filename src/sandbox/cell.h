@@ -33,6 +33,8 @@ struct Cell {
     Watch *watch;
     Timer *watchdog;
     GQueue queries;
+    gboolean is_paused;
+    gboolean was_used; /* and its init has not heard of that */
     void (*started)(Cell *cell, void *data);
     void *data;
 };
@@ -51,6 +53,8 @@ void cell_close(Cell *cell);
 KillingLimit cell_take_kills(Cell *cell, const CellStatus *status);
 /* From now until a sweep leaves it pristine, its init polls its memory. */
 void cell_watch_memory(Cell *cell, int more_tasks);
+/* As a guest enters it or is given a task. Costs nothing unless its init has paused it. */
+void cell_use(Cell *cell);
 void cell_signal(Cell *cell, pid_t guest, int signo, gboolean group);
 /* Always calls back, from the loop, and keeps the cell until then. */
 void cell_query(Cell *cell, CellQuery query, StatusFunc callback, void *data);

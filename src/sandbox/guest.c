@@ -188,6 +188,7 @@ Guest *guest_new(Template *template, Cell *cell, const Limits *limits, const Gue
     for (Stream stream = 0; stream < N_STREAMS; stream++)
         guest->streams[stream] =
             (GuestInput){ guest, -1, NULL, capture_new(limits->max_output_bytes) };
+    cell_use(cell);
     if (make_descriptors(guest, theirs, error))
         guest->id = template_fork(template, cell, theirs, on_exited, guest, error);
     for (gsize i = 0; i < G_N_ELEMENTS(theirs); i++)
@@ -283,6 +284,7 @@ void guest_rehearse(Guest *guest)
 
 void guest_send(Guest *guest, TaskKind kind, const Job *job, gboolean hurry)
 {
+    cell_use(guest->cell);
     claims_begin(guest->claims, kind == TASK_CELL);
     if (kind != TASK_CELL && job->stdin_data)
         guest->stdin_feed = feed_new(fd_steal(&guest->stdin_fd), job->stdin_data);

@@ -126,6 +126,7 @@ static Launcher *launcher_plan(const Settings *settings)
 
     *self = (Launcher){
         .plan = { limits->memory_bytes, limits->disk_bytes, limits->processes,
+                  .resting_cpu_us = limits->timeout_ms * 1000,
                   .use_cgroup = settings->cgroup != CGROUP_OFF,
                   .need_cgroup = settings->cgroup == CGROUP_REQUIRED,
                   .may_use_namespaces = settings->isolation != ISOLATION_LANDLOCK,

@@ -1,0 +1,59 @@
+#include "launcher/rest.h"
+
+#include <signal.h>
+
+#include "launcher/usage.h"
+#include "launcher/util.h"
+
+enum {
+    /* Far more than it takes to come to a stop. */
+    PAUSED_ALLOWANCE_US = 1000000,
+};
+
+/*
+ * The kernel's counts miss a child that comes and goes between two polls, and nothing inherits them
+ * if its parent ignores SIGCHLD. So each poll is a sample too. That counts for half, because
+ * waiting for a core looks the same as running. Returns whether the cell was at work.
+ */
+static bool charge(Rest *rest, const Cell *cell)
+{
+    Activity activity = usage_activity(cell);
+    int64_t polled_us = now_us();
+    bool has_run = activity.cpu_us > rest->cpu_us;
+
+    if (rest->polled_us && has_run)
+        rest->counted_us += activity.cpu_us - rest->cpu_us;
+    if (rest->polled_us && activity.is_running)
+        rest->sampled_us += (polled_us - rest->polled_us) / 2;
+    rest->polled_us = polled_us;
+    rest->cpu_us = activity.cpu_us;
+    return has_run || activity.is_running;
+}
+
+static bool has_spent(const Rest *rest, int64_t allowance_us)
+{
+    return rest->counted_us > allowance_us || rest->sampled_us > allowance_us;
+}
+
+bool rest_poll(Rest *rest, const Cell *cell)
+{
+    if (!charge(rest, cell))
+        return false;
+    if (rest->is_paused) {
+        /* A timer can send SIGCONT, sooner than any poll could stop its process again. */
+        cell->kind->signal_all(cell, has_spent(rest, PAUSED_ALLOWANCE_US) ? SIGKILL : SIGSTOP);
+        return false;
+    }
+    if (!has_spent(rest, cell->plan.resting_cpu_us))
+        return false;
+    cell->kind->signal_all(cell, SIGSTOP);
+    *rest = (Rest){ rest->polled_us, rest->cpu_us, .is_paused = true };
+    return true;
+}
+
+void rest_end(Rest *rest, const Cell *cell)
+{
+    if (rest->is_paused)
+        cell->kind->signal_all(cell, SIGCONT);
+    *rest = (Rest){ 0 };
+}
