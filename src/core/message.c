@@ -13,11 +13,13 @@ typedef union {
 int message_send(int socket, const Message *message, const char *text, const int *fds,
                  size_t fd_count)
 {
-    struct iovec parts[] = { { (void *)message, sizeof *message },
+    Message counted = *message;
+    struct iovec parts[] = { { &counted, sizeof counted },
                              { (void *)text, text ? strlen(text) : 0 } };
     struct msghdr header = { .msg_iov = parts, .msg_iovlen = 2 };
     Rights rights = { .space = { 0 } };
 
+    counted.fds_sent = fd_count;
     if (fd_count) {
         rights.header =
             (struct cmsghdr){ CMSG_LEN(fd_count * sizeof(int)), SOL_SOCKET, SCM_RIGHTS };
@@ -46,9 +48,12 @@ int packet_receive(int socket, Packet *packet, int flags)
         packet->fd_count = (rights.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
         memcpy(packet->fds, CMSG_DATA(&rights.header), packet->fd_count * sizeof(int));
     }
-    if ((size_t)size < sizeof packet->message || header.msg_flags & (MSG_CTRUNC | MSG_TRUNC)) {
+    bool is_whole = (size_t)size >= sizeof packet->message && !(header.msg_flags & MSG_TRUNC);
+
+    /* By count, because gVisor drops descriptors without setting MSG_CTRUNC. */
+    if (!is_whole || packet->fd_count != packet->message.fds_sent) {
         packet_close_fds(packet);
-        errno = header.msg_flags & MSG_CTRUNC ? EMFILE : size ? EMSGSIZE : EPIPE;
+        errno = is_whole ? EMFILE : size ? EMSGSIZE : EPIPE;
         return -1;
     }
     packet->text[size - sizeof packet->message] = '\0';

@@ -162,6 +162,7 @@ typedef struct {
     MessageType type;
     uint32_t id;
     int32_t errnum;
+    uint32_t fds_sent; /* set by message_send() */
     union {
         Plan plan;
         struct {
