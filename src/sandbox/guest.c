@@ -143,7 +143,9 @@ static gboolean make_pipe(int *ours, int *theirs, gboolean we_write)
         return FALSE;
     *ours = ends[we_write];
     *theirs = ends[!we_write];
-    return fcntl(*ours, F_SETFL, O_NONBLOCK) == 0 && fchmod(*theirs, we_write ? 0444 : 0222) == 0;
+    /* Only gVisor refuses this, and there a guest has no /proc to open it through. */
+    fchmod(*theirs, we_write ? 0444 : 0222);
+    return fcntl(*ours, F_SETFL, O_NONBLOCK) == 0;
 }
 
 static gboolean make_descriptors(Guest *guest, int theirs[GUEST_FIRST_WAY], GError **error)
