@@ -30,7 +30,7 @@ USER = 54321 if IS_ROOT else os.geteuid()
 CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET = 1 << 17, 1 << 28, 1 << 29, 1 << 30
 MS_REMOUNT, MS_BIND, MS_REC, MS_PRIVATE = 1 << 5, 1 << 12, 1 << 14, 1 << 18
 # The kernel ignores this limit, and every descendant inherits it: it marks an instance's processes.
-RLIMIT_LOCKS = 10
+MARKING_LIMIT = resource.RLIMIT_RSS
 
 
 def nonce():
@@ -218,7 +218,7 @@ class Host:
         def enter():
             os.umask(0o022)
             if mark:
-                resource.setrlimit(RLIMIT_LOCKS, (mark, mark))
+                resource.setrlimit(MARKING_LIMIT, (mark, mark))
             if cgroup:
                 (cgroup / "tasks").write_text("0")
             if hidden or self.masked_proc:

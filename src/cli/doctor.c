@@ -8,6 +8,7 @@
 #include "cli/command.h"
 #include "core/embed.h"
 #include "core/fd.h"
+#include "core/procfs.h"
 #include "doctor_stamp.h"
 #include "sandbox/host.h"
 
@@ -144,7 +145,8 @@ static void print_advice(const Result *result, const Settings *settings)
 {
     if (!g_str_equal(result->isolation, "namespaces") && settings->isolation == ISOLATION_AUTO)
         printf("\nFor full isolation, %s.\n", host_remedy(""));
-    if (!g_str_equal(result->memory_enforcement, "cgroup") && settings->cgroup == CGROUP_AUTO)
+    if (!g_str_equal(result->memory_enforcement, "cgroup") && settings->cgroup == CGROUP_AUTO &&
+        !kernel_is_gvisor())
         puts("\nFor an exact memory limit, start cinderbox in a cgroup that is delegated to it:\n"
              "  systemd-run --user --scope -p Delegate=yes cinderbox ...");
 }

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import threading
 import time
 
 
@@ -40,9 +41,10 @@ def privileges(_: int) -> bool:
 
 def processes(count: int) -> bool:
     for _ in range(count):
-        if os.fork() == 0:
-            time.sleep(2)
-            os._exit(0)
+        try:
+            threading.Thread(target=time.sleep, args=(2,), daemon=True).start()
+        except RuntimeError:
+            return False
     time.sleep(1)
     return True
 

@@ -88,9 +88,10 @@ typedef struct {
 typedef struct {
     int64_t processes;
     int64_t max_file_bytes;
-    uint32_t ways; /* a bit for each GuestFd */
-    uint32_t user; /* 0 to stay as it is */
-    int32_t group; /* with Landlock, the process group to join */
+    uint32_t queued_signals; /* 0 where the kernel has a fixed limit, as gVisor does */
+    uint32_t ways;           /* a bit for each GuestFd */
+    uint32_t user;           /* 0 to stay as it is */
+    int32_t group;           /* with Landlock, the process group to join */
 } CellTerms;
 
 static inline bool cell_has(const CellTerms *terms, GuestFd way)

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/utsname.h>
 
 #include "core/fd.h"
 
@@ -34,4 +35,12 @@ bool own_cgroup_path(const char *mount_point, const char *controllers, char path
     own += strlen(controllers);
     snprintf(path, PATH_MAX, "%s%.*s", mount_point, (int)strcspn(own, "\n"), own);
     return true;
+}
+
+bool kernel_is_gvisor(void)
+{
+    struct utsname host;
+
+    /* Its sandboxes all claim this one build. */
+    return uname(&host) == 0 && strcmp(host.version, "#1 SMP Sun Jan 10 15:06:54 PST 2016") == 0;
 }

@@ -12,3 +12,5 @@ int file_read(int dir_fd, const char *name, char *text, size_t capacity);
 int64_t labelled_number(const char *text, const char *label);
 /* Our cgroup in the hierarchy that /proc/self/cgroup names by `controllers`, if there is one. */
 bool own_cgroup_path(const char *mount_point, const char *controllers, char path[PATH_MAX]);
+/* Whether the kernel is gVisor's and not Linux. docs/hosts.md lists what follows from that. */
+bool kernel_is_gvisor(void);

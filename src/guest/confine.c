@@ -14,10 +14,6 @@
 #include "core/must.h"
 #include "guest/channel.h"
 
-enum {
-    MAX_QUEUED_SIGNALS = 256,
-};
-
 static int way_fd(const Packet *request, GuestFd way)
 {
     uint32_t earlier = request->message.cell.ways & ((1U << way) - 1);
@@ -134,8 +130,8 @@ void confine(const Packet *request)
     must("forbid tracing and core dumps", prctl(PR_SET_DUMPABLE, landlock, 0, 0, 0));
     must("limit processes", limit(RLIMIT_NPROC, terms->processes));
     must("limit file sizes", limit(RLIMIT_FSIZE, terms->max_file_bytes));
-    /* These are also counted against the host's user, whose other processes need some too. */
-    must("limit queued signals", limit(RLIMIT_SIGPENDING, MAX_QUEUED_SIGNALS));
+    if (terms->queued_signals)
+        must("limit queued signals", limit(RLIMIT_SIGPENDING, terms->queued_signals));
     must("limit descriptors", limit(RLIMIT_NOFILE, SETNS_FD));
     channel_open(request->fds[GUEST_TASKS], request->fds[GUEST_FRAMES]);
     if (landlock)

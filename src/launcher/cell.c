@@ -8,6 +8,11 @@
 #include "launcher/init.h"
 #include "launcher/util.h"
 
+enum {
+    /* These are also counted against the host's user, whose other processes need some too. */
+    MAX_QUEUED_SIGNALS = 256,
+};
+
 void cell_act_on_files_as(uid_t user)
 {
     must("keep capabilities", prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP));
@@ -55,7 +60,8 @@ void cell_main(const Realm *realm, const Place *place, int control_fd, int files
     const Plan *plan = &realm->plan;
     Cell cell = { realm->landlock ? &landlock_cells : &namespace_cells, *plan, realm->headroom };
     /* Twice the disk, so that filling it fails as a full disk and not as too large a file. */
-    Packet ready = { { MESSAGE_READY, .cell = { plan->processes, 2 * plan->disk_bytes } } };
+    Packet ready = { { MESSAGE_READY, .cell = { plan->processes, 2 * plan->disk_bytes,
+                                                realm->gvisor ? 0 : MAX_QUEUED_SIGNALS } } };
 
     prctl(PR_SET_NAME, "cinderbox-init");
     must("close descriptors", close_all_but(kept, COUNT(kept)));

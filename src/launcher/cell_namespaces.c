@@ -22,7 +22,7 @@ static struct {
     int sockets_fd, traffic_fd;
     Traces fresh;
     uint64_t free_inodes;
-    bool has_links;      /* which a run can replace without changing that count */
+    bool hides_traces;   /* so it serves only one run */
     ino_t pid_namespace; /* 0 if the cell has a /proc of its own */
     char pid[16];        /* the init's name in the /proc that it reads */
 } own = { .pid = "1" };
@@ -109,10 +109,14 @@ static void open_views(Cell *cell, const Realm *realm)
         own.pid_namespace = pid_namespace(cell, "self");
         must("open /proc/self", readlinkat(cell->proc_fd, "self", own.pid, sizeof own.pid - 1));
     }
+    own.free_inodes = scratch_usage(cell).f_ffree;
+}
+
+static void note_fresh_network(const Realm *realm)
+{
     own.sockets_fd = open_own(realm, "self/net/sockstat");
     own.traffic_fd = open_own(realm, "self/net/dev");
     own.fresh = read_traces();
-    own.free_inodes = scratch_usage(cell).f_ffree;
 }
 
 static void build(Cell *cell, const Realm *realm, const Place *place, Packet *ready)
@@ -126,10 +130,16 @@ static void build(Cell *cell, const Realm *realm, const Place *place, Packet *re
     ready->fds[GUEST_NET_NS] = open_own(realm, "self/ns/net");
     ready->message.cell.user = GUEST_ID;
     cell_act_on_files_as(user);
-    own.has_links = root_mount_scratch(cell->plan.disk_bytes);
+    /* A run can replace a link without changing the count of inodes. gVisor counts no sockets. */
+    own.hides_traces = root_mount_scratch(cell->plan.disk_bytes) || realm->gvisor;
     if (realm->has_proc)
         root_mount_proc();
     open_views(cell, realm);
+    /* gVisor's shows the init, and the sockets of every network namespace. */
+    if (realm->gvisor)
+        root_cover_proc();
+    if (!own.hides_traces)
+        note_fresh_network(realm);
 }
 
 static bool owns_process(const Cell *cell, const char *pid)
@@ -170,9 +180,11 @@ static bool is_empty(const Cell *cell)
 
 static bool has_traces(const Cell *cell)
 {
+    if (own.hides_traces)
+        return true;
     Traces now = read_traces();
 
-    return own.has_links || memcmp(&now, &own.fresh, sizeof now) != 0;
+    return memcmp(&now, &own.fresh, sizeof now) != 0;
 }
 
 const CellKind namespace_cells = {

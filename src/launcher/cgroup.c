@@ -50,9 +50,7 @@ static void create_version_1(Cgroup *realm, uid_t owner)
         return;
     realm->files = &version_1;
     realm->lease = lease_take(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC), remove_tree);
-    /* gVisor accepts limits and enforces none; it has no such file either. */
-    if (faccessat(realm->lease.fd, version_1.events, R_OK, 0) < 0 ||
-        (owner && fchown(realm->lease.fd, owner, 0) < 0))
+    if (owner && fchown(realm->lease.fd, owner, 0) < 0)
         lease_end(&realm->lease);
 }
 

@@ -132,11 +132,15 @@ int main(int argc, char **argv)
     realm.python = argv[1];
     realm.layout = argv + 2;
     realm.first_id = choose_ids();
+    realm.gvisor = kernel_is_gvisor();
     realm.headroom = headroom_open();
     realm.host_proc_fd = must("open /proc", open("/proc", O_PATH | O_CLOEXEC));
     if (realm.first_id)
         must("drop supplementary groups", setgroups(0, NULL));
-    if (realm.plan.use_cgroup)
+    if (realm.gvisor && !realm.first_id)
+        die("cannot use gVisor without root: it lets a program stop its own sandbox's init\n");
+    /* gVisor's cgroups accept limits and enforce none. */
+    if (realm.plan.use_cgroup && !realm.gvisor)
         cgroup_create(&realm.cgroup, realm.first_id, headroom_ceiling_bytes(&realm.headroom));
     if (realm.plan.need_cgroup && realm.cgroup.lease.fd < 0)
         die("cannot create a memory cgroup, which --cgroup required demands\n");

@@ -26,6 +26,7 @@ typedef struct {
     int host_proc_fd;
     Headroom headroom;
 
+    bool gvisor;
     bool has_proc; /* with namespaces: a new /proc can be mounted */
 
     bool landlock;

@@ -117,6 +117,9 @@ static void seal_mounts(int host_proc_fd)
     for (struct mntent *entry; (entry = getmntent(mounts));) {
         unsigned long flags = MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID;
 
+        /* gVisor does not escape a space, and the start of a path may name another mount. */
+        if (!hasmntopt(entry, "rw") && !hasmntopt(entry, "ro"))
+            die("cannot seal %s...: there is a space in its path\n", entry->mnt_dir);
         /* A user namespace may not clear the flags that the host has set. */
         if (hasmntopt(entry, "nodev") || strncmp(entry->mnt_dir, "/dev/", 5) != 0)
             flags |= MS_NODEV;
@@ -201,6 +204,11 @@ bool root_mount_scratch(int64_t max_bytes)
 void root_mount_proc(void)
 {
     must("mount /proc", mount("proc", "/proc", "proc", PROC_FLAGS, "hidepid=2"));
+}
+
+void root_cover_proc(void)
+{
+    must("cover /proc", mount("empty", "/proc", "tmpfs", PROC_FLAGS, "mode=555"));
 }
 
 int root_open_module(void)

@@ -40,6 +40,8 @@ bool root_enter(char **layout, int socket, int host_proc_fd);
  */
 bool root_mount_scratch(int64_t max_bytes);
 void root_mount_proc(void);
+/* Only descriptors that are open already lead into it then. */
+void root_cover_proc(void);
 
 /* Our module for templates, as a file in memory. */
 int root_open_module(void);

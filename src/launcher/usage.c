@@ -6,6 +6,10 @@
 
 #include "launcher/util.h"
 
+enum {
+    MAX_NAME_BYTES = 15,
+};
+
 typedef struct {
     int64_t private_kib;
     int64_t shared_kib;
@@ -19,6 +23,16 @@ static int process_read(const Cell *cell, const char *pid, const char *name, cha
 
     snprintf(path, sizeof path, "%s/%s", pid, name);
     return file_read(cell->proc_fd, path, text, size);
+}
+
+/* It starts with the process's name, in which gVisor does not escape a line break. */
+static int status_read(const Cell *cell, const char *pid, char *text, size_t size)
+{
+    int result = process_read(cell, pid, "status", text, size);
+
+    for (size_t i = 0; i < strlen("Name:\t") + MAX_NAME_BYTES && text[i]; i++)
+        text[i] = ' ';
+    return result;
 }
 
 /* The name in /proc of the cell's next process. */
@@ -37,7 +51,7 @@ static const char *next_process(const Cell *cell, DIR *proc)
  */
 static bool borrows_memory(const Cell *cell, const char *status)
 {
-    const char *start = strstr(status, "\nVmPeak:"), *end = strstr(status, "\nVmSwap:");
+    const char *start = strstr(status, "\nVm"), *end = strstr(status, "\nThreads:");
     char parent[24], parents_status[4096];
 
     snprintf(parent, sizeof parent, "%lld", (long long)labelled_number(status, "\nPPid:"));
@@ -51,8 +65,7 @@ static bool add_task(const Cell *cell, const char *task, bool exactly, Memory *m
 {
     char status[4096], shares[2048] = "";
 
-    if (process_read(cell, task, "status", status, sizeof status) < 0 ||
-        !strstr(status, "\nVmRSS:"))
+    if (status_read(cell, task, status, sizeof status) < 0 || !strstr(status, "\nVmRSS:"))
         return false;
     memory->threads += labelled_number(status, "\nThreads:");
     if (borrows_memory(cell, status))
@@ -184,6 +197,9 @@ static pid_t innermost_pid(const char *status)
 
 int64_t usage_delay_us(const Cell *cell, pid_t pid)
 {
+    /* It keeps no such count. */
+    if (kernel_is_gvisor())
+        return 0;
     auto_directory DIR *proc = directory_open(cell->proc_fd, ".");
     char text[4096];
 

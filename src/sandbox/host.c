@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/prctl.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include "core/headroom.h"
@@ -98,21 +97,14 @@ static gboolean has_foreign_apparmor_profile(void)
     return strstr(label, "(enforce)") && !g_str_has_prefix(label, "cinderbox-container");
 }
 
-/* Its sandboxes all claim this one kernel. */
-static gboolean is_gvisor(void)
-{
-    struct utsname host;
-
-    return uname(&host) == 0 && g_str_equal(host.version, "#1 SMP Sun Jan 10 15:06:54 PST 2016");
-}
-
 static const char *namespace_remedy(void)
 {
     gboolean filtered = prctl(PR_GET_SECCOMP) > 0;
     gboolean confined = has_foreign_apparmor_profile();
 
-    if (is_gvisor())
-        return "gVisor has neither Landlock nor all of namespaces: use runc or a virtual machine";
+    if (kernel_is_gvisor())
+        return "under gVisor, cinderbox needs root, namespaces and a runsc of December 2026 or "
+               "later";
     if (read_number("/proc/sys/kernel/unprivileged_userns_clone", 0) == 0 && geteuid() != 0)
         return "allow user namespaces: sysctl kernel.unprivileged_userns_clone=1";
     if (read_number("/proc/sys/user/max_user_namespaces", 0) == 0)

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -15,6 +16,7 @@
 #include "core/fd.h"
 #include "core/log.h"
 #include "core/loop.h"
+#include "core/procfs.h"
 #include "launcher_stamp.h"
 #include "sandbox/diagnostics.h"
 #include "sandbox/layout.h"
@@ -92,6 +94,11 @@ static gboolean launcher_execute(Launcher *self, int stderr_fd, GError **error)
             error, ERROR_FAILED,
             "cannot make sandboxes with fewer than %d open files allowed; raise ulimit -n",
             SETNS_FD + 1);
+    /* Nor would such a one tell us that the launcher had died of it. */
+    if (kernel_is_gvisor() && prctl(PR_GET_SECUREBITS) < 0)
+        return error_set(error, ERROR_FAILED,
+                         "cannot make sandboxes under this gVisor, which lacks securebits; use a "
+                         "runsc of December 2026 or later");
     if (image < 0 || !fd_write_all(image, launcher_image, EMBEDDED_SIZE(launcher_image)))
         return error_from_errno(error, errno, "cannot load the launcher");
     if (!packet_sockets(&ours, &theirs, error))

@@ -8,7 +8,7 @@ import time
 
 import pytest
 from hosts import mount, unshare_mounts
-from probes import attempt, call_libc, hold, write
+from probes import attempt, call_libc, hold, take_name, write
 
 MIB = 1 << 20
 
@@ -69,9 +69,21 @@ def fill_behind_a_dead_first_thread(mebibytes, seconds):
     call_libc("pthread_exit", None)
 
 
+def fill_under_a_forged_name(mebibytes, seconds):
+    take_name("\nVmRSS:\nVm")
+    fill_heap(mebibytes, seconds)
+
+
 @pytest.mark.parametrize(
     "fill",
-    [fill_heap, fill_children, fill_files, fill_shared_memory, fill_behind_a_dead_first_thread],
+    [
+        fill_heap,
+        fill_children,
+        fill_files,
+        fill_shared_memory,
+        fill_behind_a_dead_first_thread,
+        fill_under_a_forged_name,
+    ],
     ids=lambda function: function.__name__,
 )
 def test_twice_the_memory_limit_ends_that_run_alone(host, small, fill):
