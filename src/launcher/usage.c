@@ -8,6 +8,11 @@
 
 enum {
     MAX_NAME_BYTES = 15,
+    /* Fields of `stat`, as proc(5) counts them. */
+    STAT_PARENT = 4,
+    STAT_USER_TICKS = 14,
+    STAT_SYSTEM_TICKS = 15,
+    STAT_THREADS = 20,
 };
 
 typedef struct {
@@ -134,12 +139,7 @@ Usage usage_measure(const Cell *cell)
 /* Adds a thread's state, or a process's, and its CPU time. Returns the number of threads. */
 static long add_activity(const Cell *cell, const char *task, Activity *activity)
 {
-    enum {
-        USER_TICKS = 14,
-        SYSTEM_TICKS,
-        THREADS = 20
-    }; /* fields, as proc(5) counts them */
-    long fields[THREADS + 1] = { 0 };
+    long fields[STAT_THREADS + 1] = { 0 };
     char stat[512];
 
     process_read(cell, task, "stat", stat, sizeof stat);
@@ -151,11 +151,11 @@ static long add_activity(const Cell *cell, const char *task, Activity *activity)
     if (!next)
         return 0;
     next += strlen(") R");
-    for (int field = 4; field <= THREADS; field++)
+    for (int field = STAT_PARENT; field <= STAT_THREADS; field++)
         fields[field] = strtol(next, &next, 10);
     activity->cpu_us +=
-        (fields[USER_TICKS] + fields[SYSTEM_TICKS]) * 1000000 / sysconf(_SC_CLK_TCK);
-    return fields[THREADS];
+        (fields[STAT_USER_TICKS] + fields[STAT_SYSTEM_TICKS]) * 1000000 / sysconf(_SC_CLK_TCK);
+    return fields[STAT_THREADS];
 }
 
 static bool has_running_thread(const Cell *cell, const char *pid)

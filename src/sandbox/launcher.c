@@ -94,7 +94,7 @@ static gboolean launcher_execute(Launcher *self, int stderr_fd, GError **error)
             error, ERROR_FAILED,
             "cannot make sandboxes with fewer than %d open files allowed; raise ulimit -n",
             SETNS_FD + 1);
-    /* Nor would such a one tell us that the launcher had died of it. */
+    /* Asked here, because a gVisor that old does not tell us when the launcher dies. */
     if (kernel_is_gvisor() && prctl(PR_GET_SECUREBITS) < 0)
         return error_set(error, ERROR_FAILED,
                          "cannot make sandboxes under this gVisor, which lacks securebits; use a "
