@@ -1,10 +1,10 @@
 #include "api/body.h"
 
-#include <sys/mman.h>
-
 #include "api/multipart.h"
 #include "core/error.h"
 #include "core/fd.h"
+#include "core/memfile.h"
+#include "core/pace.h"
 
 enum {
     MAX_PARTS = 64,
@@ -27,7 +27,7 @@ void upload_free(void *data)
     g_free(upload->name);
     g_free(upload->filename);
     g_free(upload->mime_type);
-    fd_close(&upload->fd);
+    memfile_close(&upload->fd);
     g_free(upload);
 }
 
@@ -62,7 +62,7 @@ static gboolean begin_upload(const char *name, const char *filename, const char 
 
     if (uploads->len == MAX_PARTS)
         return error_set(error, ERROR_TOO_LARGE, "the form has more than %d parts", MAX_PARTS);
-    int fd = memfd_create("upload", MFD_CLOEXEC);
+    int fd = memfile_new(NULL);
     if (fd < 0)
         return error_from_errno(error, errno, "cannot store the upload");
 
@@ -78,6 +78,7 @@ static gboolean extend_upload(const char *bytes, gsize size, void *data, GError 
     Upload *upload = uploads->pdata[uploads->len - 1];
 
     upload->size += size;
+    pace(upload->size, size);
     body->file_bytes += upload->filename ? size : 0;
     if (!check_upload_size(body, body->file_bytes, error))
         return FALSE;

@@ -55,7 +55,7 @@ typedef struct {
     json_t *(*error_body)(Request *request, guint status, const char *code, const char *message);
 } Dialect;
 
-/* A raw body, or one part of a form. Take its regular file, positioned at 0, with fd_steal(). */
+/* A raw body, or one part of a form. Take its memfile, positioned at 0, with fd_steal(). */
 typedef struct {
     char *name;
     char *filename;  /* as sent, so not yet a safe path; or NULL */

@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "core/fd.h"
+#include "core/memfile.h"
 #include "sandbox/files.h"
 
 /* Exactly one callback is set. A DoneFunc with a descriptor is a write, and without one a delete.
@@ -59,7 +60,7 @@ static void perform(void *data)
     } else if (call->fd >= 0) {
         files_write(call->cell, call->path, call->fd, &call->error);
         /* Here, because freeing a large upload takes time. */
-        fd_close(&call->fd);
+        memfile_close(&call->fd);
     } else {
         files_delete(call->cell, call->path, &call->error);
     }

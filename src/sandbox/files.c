@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/fd.h"
+#include "core/pace.h"
 #include "core/path.h"
 
 #define LOCK_FOR_SCOPE(cell) \
@@ -61,8 +62,8 @@ static gboolean copy_file(int to, int from)
     off_t offset = 0;
     ssize_t copied;
 
-    while ((copied = sendfile(to, from, &offset, 1 << 30)) > 0)
-        continue;
+    while ((copied = sendfile(to, from, &offset, PACE_STRIDE_BYTES)) > 0)
+        pace(offset, copied);
     return copied == 0;
 }
 

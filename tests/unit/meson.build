@@ -4,6 +4,7 @@ unit_tests = [
   'gate',
   'http',
   'json',
+  'memfile',
   'memory',
   'text',
 ]

@@ -33,6 +33,7 @@ static Blob *blob_from_fd(const char *filename, int fd, guint64 size, GError **e
     const char *slash = strrchr(path, '/');
     g_autoptr(Blob) blob = g_memdup2(&(Blob){ .fd = fd, .size = size }, sizeof(Blob));
 
+    memfile_share(fd);
     blob->name = path_normalize(slash ? slash + 1 : path, error);
     return blob->name ? g_steal_pointer(&blob) : NULL;
 }
