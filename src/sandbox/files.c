@@ -14,7 +14,10 @@
 
 enum {
     /* Waiting for the init costs more than a small file does, so it is asked this much at once. */
-    WINDOW = 16,
+    WINDOW = 64,
+    /* About the least that it takes over an answer. */
+    ANSWER_US = 4,
+    FEW_QUESTIONS = 16,
 };
 
 typedef struct {
@@ -44,6 +47,13 @@ static int hear(Cell *cell, Stamp *stamp)
         *stamp = packet.message.stamp;
     errno = packet.message.errnum;
     return errno ? -1 : MAX(packet.fds[0], 0);
+}
+
+/* Waking us for each of many answers would cost the init more than this sleep costs us. */
+static void let_answers_gather(guint questions)
+{
+    if (questions > FEW_QUESTIONS)
+        g_usleep((gulong)questions * ANSWER_US);
 }
 
 static int ask(Cell *cell, MessageType type, const char *path)
@@ -95,10 +105,12 @@ static gboolean put(Cell *cell, InputFile *const *files, guint count, int source
 
     for (guint i = 0; i < count; i++)
         tell(cell, MESSAGE_CREATE, i, NULL);
+    let_answers_gather(count);
     for (guint i = 0; i < count; i++)
         errnums[i] = fill(cell, files[i]->data, source_fd);
     for (guint i = 0; i < count; i++)
         tell(cell, MESSAGE_COMMIT, i, errnums[i] ? NULL : files[i]->path);
+    let_answers_gather(count);
     for (guint i = 0; i < count; i++) {
         Stamp stamp;
 
@@ -257,6 +269,7 @@ static gboolean collect(Cell *cell, Listed *const *listed, guint count, Allowanc
                         Result *result, GError **error)
 {
     gboolean is_opened[WINDOW], ok = TRUE;
+    guint questions = 0;
 
     for (guint i = 0; i < count; i++) {
         guint64 size = listed[i]->entry.stamp.size;
@@ -266,8 +279,10 @@ static gboolean collect(Cell *cell, Listed *const *listed, guint count, Allowanc
         if (is_opened[i]) {
             allowance->total_bytes -= size;
             tell(cell, MESSAGE_OPEN, 0, listed[i]->path);
+            questions++;
         }
     }
+    let_answers_gather(questions);
     for (guint i = 0; i < count; i++)
         ok &= collect_one(cell, listed[i], is_opened[i], result, ok ? error : NULL);
     return ok;

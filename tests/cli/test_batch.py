@@ -8,7 +8,7 @@ import re
 import signal
 
 import pytest
-from harness import batch, cinderbox, wait_until
+from harness import b64, batch, cinderbox, wait_until
 
 
 def lines(*jobs):
@@ -195,3 +195,11 @@ def test_large_lines_are_parsed_and_encoded_off_the_loop(start):
     assert json.loads(command.stdout.readline())["id"] == numbers
     process = f"/proc/{command.pid}"
     assert ticks(f"{process}/task/{command.pid}/stat") <= ticks(f"{process}/stat") / 4
+
+
+def test_many_files_with_long_names_go_in_and_come_out():
+    folder = "/".join(["d" * 250] * 4)
+    files = {f"{folder}/{n}": b64(f"file {n}") for n in range(150)}
+    code = f"import shutil; shutil.copytree({folder!r}, {folder + 'x'!r})"
+    (result,) = batch([{"code": code, "files": files}])
+    assert {file["path"].replace("x/", "/"): file["data"] for file in result["files"]} == files
