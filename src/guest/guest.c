@@ -8,7 +8,6 @@
 #include "guest/program.h"
 #include "guest/session.h"
 #include "guest/shutdown.h"
-#include "guest/teardown.h"
 
 static void call_or_die(const char *helper, const char *function)
 {
@@ -111,7 +110,7 @@ void guest_main(const Packet *request, bool has_preloads)
             break;
         case TASK_REHEARSE:
             call_or_die("warmup", "rehearse");
-            teardown_matters();
+            shutdown_rehearse();
             announce_ready();
             break;
         }

@@ -7,12 +7,27 @@
 #include "guest/teardown.h"
 
 static PyObject *run_exit_functions, *count_threads;
+/* Python caches lookups by the name's address, so a new string would write to another page. */
+static PyObject *closed_name, *flush_name;
+static char holder_stack[4096] __attribute__((aligned(16)));
 
 void shutdown_freeze(void)
 {
     run_exit_functions = helper_require("atexit", "_run_exitfuncs");
     count_threads = helper_require("_thread", "_count");
+    closed_name = PyUnicode_InternFromString("closed");
+    flush_name = PyUnicode_InternFromString("flush");
+    shutdown_flush_streams();
     teardown_freeze();
+}
+
+void shutdown_rehearse(void)
+{
+    teardown_forget();
+    teardown_matters();
+    shutdown_flush_streams();
+    Py_DecRef(PyObject_CallNoArgs(count_threads));
+    explicit_bzero(holder_stack, sizeof holder_stack);
 }
 
 static void finish_call(PyObject *result, PyObject *culprit)
@@ -28,9 +43,9 @@ static bool flush_stream(const char *name)
 
     if (!stream || stream == Py_None)
         return true;
-    auto_object closed = attribute(stream, "closed");
-    auto_object done =
-        closed == Py_True ? Py_NewRef(closed) : PyObject_CallMethod(stream, "flush", NULL);
+    auto_object closed = quietly(PyObject_GetAttr(stream, closed_name));
+    auto_object done = closed == Py_True ? Py_NewRef(closed)
+                                         : PyObject_CallMethodObjArgs(stream, flush_name, NULL);
 
     return quietly(done) != NULL;
 }
@@ -58,9 +73,7 @@ static int hold_memory(void *unused)
  */
 static void leave_memory_behind(void)
 {
-    static char stack[4096] __attribute__((aligned(16)));
-
-    if (channel_is_ours() && clone(hold_memory, stack + sizeof stack,
+    if (channel_is_ours() && clone(hold_memory, holder_stack + sizeof holder_stack,
                                    CLONE_VM | CLONE_FILES | CLONE_FS, NULL) == getpid() + 1)
         channel_send(FRAME_ALONE, NULL, 0);
 }

@@ -18,14 +18,13 @@ typedef enum {
 
 static struct {
     Py_ssize_t module_count;
-    PyObject *get_objects, *collect, *weak_reference;
+    PyObject *get_objects, *collect, *freeze, *weak_reference;
     PyObject *any_file, *text_file, *buffered_writer, *buffered_random, *raw_file;
 } frozen;
 
 void teardown_freeze(void)
 {
-    auto_object freeze = helper_require("gc", "freeze");
-
+    frozen.freeze = helper_require("gc", "freeze");
     frozen.get_objects = helper_require("gc", "get_objects");
     frozen.collect = helper_require("gc", "collect");
     frozen.weak_reference = helper_require("_weakref", "ref");
@@ -35,7 +34,7 @@ void teardown_freeze(void)
     frozen.buffered_random = helper_require("_io", "BufferedRandom");
     frozen.raw_file = helper_require("_io", "FileIO");
     frozen.module_count = PyDict_Size(PyImport_GetModuleDict());
-    Py_DecRef(PyObject_CallNoArgs(freeze));
+    Py_DecRef(PyObject_CallNoArgs(frozen.freeze));
 }
 
 static bool is_a(PyObject *object, PyObject *type)
@@ -132,6 +131,12 @@ bool teardown_matters(void)
 static void collect(void)
 {
     Py_DecRef(quietly(PyObject_CallNoArgs(frozen.collect)));
+}
+
+void teardown_forget(void)
+{
+    collect();
+    Py_DecRef(PyObject_CallNoArgs(frozen.freeze));
 }
 
 /* The collector finalizes a cycle in any order, which could close a file before its buffer. */

@@ -8,6 +8,8 @@
 
 /* In the template, last of all: what exists now is never torn down. */
 void teardown_freeze(void);
+/* In a guest, the same for what a rehearsal has left. */
+void teardown_forget(void);
 /* Whether freeing the program's objects could be noticed. */
 bool teardown_matters(void);
 void teardown_run(void);
