@@ -4,15 +4,21 @@
 
 /* In the order of what they cost to import, so that a larger set of bits saves more. */
 typedef enum {
-    LAYER_STDLIB = 1 << 0,
-    LAYER_NUMPY = 1 << 1,
-    LAYER_SYMPY = 1 << 2,
-    LAYER_PANDAS = 1 << 3,
-    LAYER_PYPLOT = 1 << 4,
-    LAYER_SCIENCE = 1 << 5,
-    LAYER_SEABORN = 1 << 6,
-    LAYER_OPERATOR = 1 << 7,
+    LAYER_BASICS = 1 << 0,
+    LAYER_STDLIB = 1 << 1,
+    LAYER_NUMPY = 1 << 2,
+    LAYER_SYMPY = 1 << 3,
+    LAYER_PANDAS = 1 << 4,
+    LAYER_PYPLOT = 1 << 5,
+    LAYER_SCIENCE = 1 << 6,
+    LAYER_SEABORN = 1 << 7,
+    LAYER_OPERATOR = 1 << 8,
 } Layer;
+
+/* These need nothing done after a fork, where reseeding `random` is a tenth of a short run. */
+#define BASIC_MODULES \
+    " bisect collections copy enum functools heapq itertools json math operator re string typing "
+#define STDLIB_MODULES " dataclasses datetime decimal fractions hashlib random statistics "
 
 /* A module that ends in '?' may be missing. */
 static const struct {
@@ -20,12 +26,8 @@ static const struct {
     const char *called_for_by; /* each between spaces */
     const char *modules;
 } layers[] = {
-    { LAYER_STDLIB,
-      " bisect collections copy dataclasses datetime decimal enum fractions functools hashlib "
-      "heapq "
-      "itertools json math operator random re statistics string typing ",
-      "bisect collections copy dataclasses datetime decimal enum fractions functools hashlib heapq "
-      "itertools json math operator random re statistics string typing" },
+    { LAYER_BASICS, BASIC_MODULES, BASIC_MODULES },
+    { LAYER_STDLIB, STDLIB_MODULES, STDLIB_MODULES },
     { LAYER_NUMPY, " numpy ", "numpy? numpy.ma? numpy.random? numpy.testing?" },
     { LAYER_SYMPY, " sympy ", "sympy?" },
     { LAYER_PANDAS, " pandas ", "pandas?" },
@@ -37,7 +39,8 @@ static const struct {
     { LAYER_SEABORN, " seaborn ", "seaborn?" },
 };
 
-#define DATA_STACK (LAYER_STDLIB | LAYER_NUMPY | LAYER_PANDAS)
+#define STDLIB (LAYER_BASICS | LAYER_STDLIB)
+#define DATA_STACK (STDLIB | LAYER_NUMPY | LAYER_PANDAS)
 
 /* From the smallest, since a fork costs in proportion to its size. */
 static const struct {
@@ -45,9 +48,10 @@ static const struct {
     guint layers;
 } recipes[N_RECIPES] = {
     [RECIPE_BARE] = { "bare", 0 },
-    { "stdlib", LAYER_STDLIB },
-    { "numpy", LAYER_STDLIB | LAYER_NUMPY },
-    { "sympy", LAYER_STDLIB | LAYER_SYMPY },
+    { "basics", LAYER_BASICS },
+    { "stdlib", STDLIB },
+    { "numpy", STDLIB | LAYER_NUMPY },
+    { "sympy", STDLIB | LAYER_SYMPY },
     { "pandas", DATA_STACK },
     { "charts", DATA_STACK | LAYER_PYPLOT },
     { "science", DATA_STACK | LAYER_SCIENCE },

@@ -5,7 +5,7 @@
 
 enum {
     RECIPE_BARE = 0,
-    RECIPE_PRELOAD = 8, /* the operator's own */
+    RECIPE_PRELOAD = 9, /* the operator's own */
     N_RECIPES,
 };
 

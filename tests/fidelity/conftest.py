@@ -12,7 +12,8 @@ from plain import as_bytes
 # `batch` picks a template by the imports in a Job's text, even those in a comment.
 WARM = {
     "bare": "",
-    "stdlib": "# import json",
+    "basics": "# import json",
+    "stdlib": "# import random",
     "everything": "# import pandas, matplotlib, sklearn, seaborn",
 }
 

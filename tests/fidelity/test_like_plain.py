@@ -74,12 +74,13 @@ def test_unreadable_source_is_refused_with_its_cause(ways, source, cause):
 
 
 def test_the_ways_use_different_templates(ways):
-    code = "import sys; print([name in sys.modules for name in ('statistics', 'seaborn')])"
+    code = "import sys; print([n in sys.modules for n in ('json', 'statistics', 'seaborn')])"
     assert {way: run(code)["stdout"].strip() for way, run in ways.items()} == {
-        "cold": "[False, False]",
-        "bare": "[False, False]",
-        "stdlib": "[True, False]",
-        "everything": f"[True, {has_module('seaborn')}]",
+        "cold": "[False, False, False]",
+        "bare": "[False, False, False]",
+        "basics": "[True, False, False]",
+        "stdlib": "[True, True, False]",
+        "everything": f"[True, True, {has_module('seaborn')}]",
     }
 
 
