@@ -6,6 +6,7 @@
 #include "api/mcp/conversation.h"
 #include "cli/command.h"
 #include "cli/files.h"
+#include "core/encode.h"
 #include "core/error.h"
 #include "core/lines.h"
 #include "core/path.h"
@@ -35,12 +36,11 @@ typedef struct {
     LineReader *input;
     Writer *output;
     Watch *reader_gone;
-    guint unanswered;
+    guint unanswered, encoding;
     gboolean input_ended;
     gboolean done;
 
-    /* A line that a worker is parsing, which holds back the next. */
-    GString *line;
+    /* A worker's, until on_line(). Both are NULL for a blank line. */
     json_t *message;
     GError *error;
 } Client;
@@ -49,62 +49,62 @@ static void update(void *data)
 {
     Client *client = data;
 
-    line_reader_set_paused(client->input, client->line || client->unanswered >= MAX_UNANSWERED ||
+    client->done |= writer_error(client->output) || (client->input_ended && !client->unanswered);
+    line_reader_set_paused(client->input, client->done || client->unanswered >= MAX_UNANSWERED ||
                                               writer_backlog(client->output) >
                                                   (gsize)client->limits->max_body_bytes);
-    client->done |= writer_error(client->output) || (client->input_ended && !client->unanswered);
+}
+
+static void count_answer(Client *client)
+{
+    client->unanswered--;
+    update(client);
+}
+
+static void on_encoded(GString *line, void *data)
+{
+    Client *client = data;
+
+    writer_take(client->output, line);
+    client->encoding--;
+    count_answer(client);
 }
 
 static void respond(json_t *response, void *data)
 {
     Client *client = data;
 
-    if (response) {
-        g_autoptr(GString) line = g_string_new(NULL);
-
-        json_append(line, response);
-        json_decref(response);
-        g_string_append_c(line, '\n');
-        writer_write(client->output, line->str, line->len);
+    if (!response) {
+        count_answer(client);
+        return;
     }
-    client->unanswered--;
-    update(client);
+    client->encoding++;
+    encode_json(response, on_encoded, client);
 }
 
-static void parse_line(void *data)
+static void parse_line(const char *text, gsize size, void *data)
 {
     Client *client = data;
 
-    client->message = json_parse(client->line->str, client->line->len, &client->error);
-}
-
-static void receive_line(void *data)
-{
-    Client *client = data;
-    g_autoptr(json_t) message = g_steal_pointer(&client->message);
-    g_autoptr(GError) error = g_steal_pointer(&client->error);
-
-    g_string_free(g_steal_pointer(&client->line), TRUE);
-    update(client);
-    if (message)
-        conversation_receive(client->conversation, message, respond, client);
-    else
-        respond(mcp_error(NULL, RPC_PARSE_ERROR, "%s", error->message), client);
+    if (text && strspn(text, " \t\r") < size)
+        client->message = json_parse(text, size, &client->error);
 }
 
 static void on_line(const char *text, gsize size, void *data)
 {
     Client *client = data;
+    g_autoptr(json_t) message = g_steal_pointer(&client->message);
+    g_autoptr(GError) error = g_steal_pointer(&client->error);
 
-    if (text && strspn(text, " \t\r") == size)
+    if (text && !message && !error)
         return;
     client->unanswered++;
-    if (!text) {
+    if (message)
+        conversation_receive(client->conversation, message, respond, client);
+    else if (error)
+        respond(mcp_error(NULL, RPC_PARSE_ERROR, "%s", error->message), client);
+    else
         respond(mcp_error(NULL, RPC_INVALID_REQUEST, "the message is past --max-body"), client);
-        return;
-    }
-    client->line = g_string_new_len(text, size);
-    loop_offload_if_large(size, parse_line, receive_line, client);
     update(client);
 }
 
@@ -136,16 +136,17 @@ static void converse(const McpHost *host)
         conversation_new(host, TIE_PROCESS),
         host->limits,
         line_reader_new(STDIN_FILENO, host->limits->max_body_bytes,
-                        &(LineHandler){ on_line, on_end, &client }),
+                        &(LineHandler){ on_line, on_end, &client, parse_line }),
         writer_new(STDOUT_FILENO, update, &client),
         /* A watch must ask for some event to be told of a hang-up. */
         watch_new(STDOUT_FILENO, EPOLLPRI, on_stdout, &client),
     };
     cli_on_stop_signals(on_signal, &client);
     loop_run_until(&client.done);
-    while (client.line)
-        loop_iterate();
+    update(&client);
     conversation_close(client.conversation);
+    while (client.encoding)
+        loop_iterate();
     line_reader_free(client.input);
     watch_free(client.reader_gone);
     writer_close(client.output);
