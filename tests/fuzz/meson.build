@@ -4,6 +4,7 @@ fuzz_targets = [
   'events',
   'extract',
   'head',
+  'json',
   'multipart',
 ]
 

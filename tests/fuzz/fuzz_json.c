@@ -1,0 +1,13 @@
+/* Whatever the quick scanner accepts, jansson must read as the same value. */
+#include "core/json_scan.h"
+#include "fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    const char *text = size ? (const char *)data : "";
+    g_autoptr(json_t) ours = json_scan(text, size);
+    g_autoptr(json_t) theirs = json_loadb(text, size, JSON_ALLOW_NUL | JSON_DECODE_ANY, NULL);
+
+    g_assert(!ours || json_equal(ours, theirs));
+    return 0;
+}
