@@ -12,7 +12,7 @@ const Option common_options[] = {
     { "backend", OPTION_LIST, SETTING(backends), "SPEC", NULL,
       "where code runs (default: local); repeat it to name fallbacks" },
     { "provision-timeout", OPTION_SECONDS, SETTING(provision_timeout_ms), "SECONDS", "180",
-      "how long to wait for a remote sandbox to be ready" },
+      "how long to wait for a remote sandbox, or a credential plugin" },
     { "lease", OPTION_SECONDS, SETTING(lease_ms), "SECONDS", "10m",
       "how long a remote sandbox lasts if this process dies" },
     { "isolation", OPTION_CHOICE, SETTING(isolation), "auto|namespaces|landlock", "auto",
