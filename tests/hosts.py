@@ -24,8 +24,9 @@ from harness import BINARY, PYTHON, wait_until
 from probes import call_libc, hold, program
 
 IS_ROOT = os.geteuid() == 0
-# When the suite has root, the ordinary user is one that no account has.
-USER = 54321 if IS_ROOT else os.geteuid()
+# When the suite has root, the ordinary user is one that no account has. The kernel has quotas for
+# each user, so each of pytest's workers takes its own.
+USER = 54321 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) if IS_ROOT else os.geteuid()
 
 CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWPID, CLONE_NEWNET = 1 << 17, 1 << 28, 1 << 29, 1 << 30
 MS_REMOUNT, MS_BIND, MS_REC, MS_PRIVATE = 1 << 5, 1 << 12, 1 << 14, 1 << 18

@@ -84,6 +84,10 @@ def display(*things: object, **_options: object) -> None:
 
 
 def _start() -> None:
+    # The session's own files must not stand in for it, or for what it imports.
+    own_directory = sys.path.pop(0)
+    __import__("linecache")
+    sys.path.insert(0, own_directory)
     main = vars(sys.modules["__main__"])
     main.pop("__file__", None)
     main.pop("__cached__", None)

@@ -7,7 +7,9 @@
 
 enum {
     /* Far more than it takes to come to a stop. */
-    PAUSED_ALLOWANCE_US = 1000000,
+    PAUSED_COUNTED_US = 1000000,
+    /* A process stops only once it has a core, and on a crowded host that takes a while. */
+    PAUSED_SAMPLED_US = 15000000,
 };
 
 /*
@@ -30,21 +32,19 @@ static bool charge(Rest *rest, const Cell *cell)
     return has_run || activity.is_running;
 }
 
-static bool has_spent(const Rest *rest, int64_t allowance_us)
-{
-    return rest->counted_us > allowance_us || rest->sampled_us > allowance_us;
-}
-
 bool rest_poll(Rest *rest, const Cell *cell)
 {
     if (!charge(rest, cell))
         return false;
     if (rest->is_paused) {
+        bool defies = rest->counted_us > PAUSED_COUNTED_US || rest->sampled_us > PAUSED_SAMPLED_US;
+
         /* A timer can send SIGCONT, sooner than any poll could stop its process again. */
-        cell->kind->signal_all(cell, has_spent(rest, PAUSED_ALLOWANCE_US) ? SIGKILL : SIGSTOP);
+        cell->kind->signal_all(cell, defies ? SIGKILL : SIGSTOP);
         return false;
     }
-    if (!has_spent(rest, cell->plan.resting_cpu_us))
+    if (rest->counted_us <= cell->plan.resting_cpu_us &&
+        rest->sampled_us <= cell->plan.resting_cpu_us)
         return false;
     cell->kind->signal_all(cell, SIGSTOP);
     *rest = (Rest){ rest->polled_us, rest->cpu_us, .is_paused = true };

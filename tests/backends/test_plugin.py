@@ -1,10 +1,12 @@
 """Credential plugins that misbehave. None gives a credential, so no request is ever made."""
 
+import fcntl
 import json
 import os
 import signal
 import socket
 import subprocess
+import termios
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -83,7 +85,8 @@ def test_the_server_answers_meanwhile_and_waiting_runs_share_the_failure(
 def test_an_interrupt_does_not_wait_for_the_plugin(with_plugin, pids):
     target = with_plugin(HANG)
     command = [BINARY, "run", "--backend", target.spec, "-c", "pass"]
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, env=environment(**target.env)) as run:
+    options = {"env": environment(**target.env), "start_new_session": True}
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, **options) as run:
         try:
             wait_until(pids)
             run.send_signal(signal.SIGINT)
@@ -91,3 +94,15 @@ def test_an_interrupt_does_not_wait_for_the_plugin(with_plugin, pids):
         finally:
             run.kill()
     wait_until(lambda: all(map(has_ended, pids())))
+
+
+def test_a_plugin_can_ask_on_the_terminal(with_plugin):
+    def take_terminal():
+        fcntl.ioctl(terminal, termios.TIOCSCTTY, 0)
+
+    keyboard, terminal = os.openpty()
+    with open(keyboard, "wb", 0) as typed, open(terminal):
+        typed.write(b"7\n")
+        target = with_plugin("read code </dev/tty; exit $code")
+        done = target.command("run", "-c", "pass", preexec_fn=take_terminal)
+    assert b"code 7" in done.stderr

@@ -65,7 +65,7 @@ def test_a_stalled_reader_does_not_keep_a_displaced_output():
         stream = wire.answer(connection)
         assert stream.status == 200
         for _ in range(2):
-            box.run(f"{printing(50)} | tee /dev/stderr")
+            box.run(f"{printing(50)}; {printing(50)} >&2")
         with pytest.raises((http.client.IncompleteRead, ConnectionResetError)):
             stream.read()
         assert server.http.get(target.removeprefix("GET ")).status_code == 410

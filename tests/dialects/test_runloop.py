@@ -423,6 +423,15 @@ def test_a_small_file_needs_no_process(box):
     assert int(box.cmd.exec("echo $$").stdout()) < before + 10
 
 
+@pytest.mark.parametrize("size", [1, 200_000])
+def test_a_missing_home_is_an_error_for_a_file_of_any_size(sdk, size):
+    with (
+        sdk.devbox.create(environment_variables={"HOME": "/tmp/missing"}) as box,
+        pytest.raises(runloop.BadRequestError, match="/tmp/missing"),
+    ):
+        box.file.write(file_path="a", contents="x" * size)
+
+
 def test_a_small_file_is_written_as_a_command_would(sdk):
     with sdk.devbox.create(environment_variables={"HOME": "/tmp"}) as box:
         box.cmd.exec("touch script locked; chmod 750 script; chmod 0 locked; ln -s script link")

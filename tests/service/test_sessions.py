@@ -297,3 +297,10 @@ def test_ten_thousand_calls_leave_memory_flat():
         early, late = kib_after(range(3000)), kib_after(range(3000, 10_000))
         assert late[0] - early[0] < 512
         assert late[1] - early[1] < 1024
+
+
+def test_a_file_named_like_a_module_is_not_run_unasked(server, session, cell):
+    for name in "linecache", "keyword", "tokenize":
+        server.http.put(f"/v1/sessions/{session}/files/{name}.py", content=b"print('ran')")
+    result = cell("1 + 1")
+    assert (result["value"], result["stdout"]) == ("2", "")

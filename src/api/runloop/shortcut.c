@@ -13,7 +13,8 @@ enum {
     "import os, sys\n"                                            \
     "path, _, rest = sys.stdin.buffer.read().partition(b'\\0')\n" \
     "path = os.path.join(os.environb[b'HOME'], path)\n"           \
-    "try:\n"
+    "try:\n"                                                      \
+    "  os.stat(os.environb[b'HOME'] + b'/.')\n"
 #define CELL_END "except OSError: pass\n"
 
 static const char write_cell[] =

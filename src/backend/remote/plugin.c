@@ -1,5 +1,6 @@
 #include "backend/remote/plugin.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -29,7 +30,9 @@ static void prepare_child(void *unused)
 {
     sigset_t none;
 
-    setpgid(0, 0);
+    /* Only the foreground group may ask for a password. */
+    if (open("/dev/tty", O_RDONLY | O_CLOEXEC) < 0)
+        setpgid(0, 0);
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
@@ -93,7 +96,7 @@ static void supervise(void *data)
         return;
     if (!await_exit(plugin, pid, &fd, &plugin->error)) {
         kill(-pid, SIGKILL);
-        kill(pid, SIGKILL); /* in case it has left the group */
+        kill(pid, SIGKILL); /* in case it has no group, or has left it */
     }
     waitpid(pid, &status, 0);
     if (!plugin->error)
