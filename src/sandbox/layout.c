@@ -174,11 +174,15 @@ static void expose_python(Exposed *exposed, const char *python, GStrvBuilder *en
 
     expose(exposed, "/", python);
     expose_prefix(exposed, real_prefix);
-    if (home) {
+    if (home)
+        expose_prefix(exposed, prefix);
+    /* In 3.10, an environment that was made from another has that one as its home. */
+    for (int links = 0; home && links < MAX_LINKS; links++) {
         g_autofree char *home_prefix = g_path_get_dirname(home);
 
-        expose_prefix(exposed, prefix);
         expose_prefix(exposed, home_prefix);
+        g_free(home);
+        home = read_venv_home(home_prefix);
     }
     if (user_base) {
         g_autofree char *entry = g_strconcat("PYTHONUSERBASE=", user_base, NULL);
