@@ -1,6 +1,7 @@
 """/execute: the code protocol on the wire, and the command protocol through its own client."""
 
 import io
+import sys
 import uuid
 from datetime import datetime, timezone
 
@@ -84,6 +85,8 @@ def test_a_bad_request_names_its_cause(server, body, named):
 
 @pytest.fixture
 def sandbox(server):
+    if sys.version_info < (3, 11):
+        pytest.skip("k8s-agent-sandbox 1.0 needs Python 3.11")
     from k8s_agent_sandbox.models import SandboxDirectConnectionConfig
     from k8s_agent_sandbox.sandbox import Sandbox
 
