@@ -4,7 +4,6 @@ The verdict then blames nobody's program, the next run is healthy, and nothing i
 these is checked by Host.serve() and Host.site().
 """
 
-import itertools
 import os
 import random
 import signal
@@ -17,6 +16,8 @@ from hosts import plant
 from probes import attempt, hold
 
 KILLED = -signal.SIGKILL
+# These end with the role, but a moment later, and until then they answer as if all were well.
+DEPENDENTS = {"realm": ["init", "template", "guest"], "template": ["guest"], "init": ["guest"]}
 
 
 def kill(box, *roles, signo=signal.SIGKILL):
@@ -25,7 +26,9 @@ def kill(box, *roles, signo=signal.SIGKILL):
     for victim in victims:
         victim.signal(signo)
     if signo == signal.SIGKILL:
-        wait_until(lambda: not {p.pid for p in victims} & {p.pid for p in box.processes()})
+        doomed = {*roles, *(other for role in roles for other in DEPENDENTS.get(role, ()))}
+        pids = {process.pid for role in doomed for process in found[role]}
+        wait_until(lambda: not pids & {process.pid for process in box.processes()})
     return victims
 
 
@@ -108,15 +111,14 @@ def test_a_session_keeps_its_files_and_says_that_its_state_is_lost(host, role):
         box.run("x = 1; open('kept', 'w').close()", session)
         kill(box, role)
 
-        def variables_are_gone():
-            results.append(box.run("import os; os.listdir(), 'x' in dir()", session))
-            return results[-1]["value"] == "(['kept'], False)"
+        def next_cell():
+            result = box.run("import os; os.listdir(), 'x' in dir()", session)
+            lost.append(result["state_lost"])
+            return result["value"]
 
-        results = []
-        wait_until(variables_are_gone)
-        # A guest outlives its template, and answers rightly, until the supervisor hears of that.
-        since_loss = list(itertools.dropwhile(lambda result: not result["state_lost"], results))
-        assert {result["value"] for result in since_loss} - {None} == {"(['kept'], False)"}
+        lost = []
+        assert wait_until(next_cell) == "(['kept'], False)"
+        assert any(lost)
 
 
 @pytest.mark.parametrize("role", ["realm", "init"])
