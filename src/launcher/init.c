@@ -125,6 +125,7 @@ static void poll_limits(Init *init)
     bool growing = used.memory_bytes > init->used.memory_bytes + NOTABLE_GROWTH_BYTES;
     int64_t host_room = growing ? headroom_bytes(&cell->headroom) : INT64_MAX;
 
+    rest_resume(&init->rest, cell);
     check_cgroup(init);
     enforce(init, LIMIT_MEMORY, room < 0 && used.threads);
     enforce(init, LIMIT_HOST_MEMORY, host_room < 0);
@@ -207,7 +208,7 @@ static bool serve_control(Init *init)
         return false;
     if (message->type == MESSAGE_WATCH) {
         init->tasks += message->more_tasks;
-        rest_end(&init->rest, init->cell);
+        rest_end(&init->rest);
         poll_limits(init);
     } else if (message->type == MESSAGE_SIGNAL && message->signal.pid > 1) {
         init->cell->kind->signal_guest(init->cell, message->signal.pid, message->signal.signo,

@@ -10,6 +10,7 @@ enum {
     PAUSED_COUNTED_US = 1000000,
     /* A process stops only once it has a core, and on a crowded host that takes a while. */
     PAUSED_SAMPLED_US = 15000000,
+    LONGEST_FORK_US = 3000000,
 };
 
 /*
@@ -51,9 +52,17 @@ bool rest_poll(Rest *rest, const Cell *cell)
     return true;
 }
 
-void rest_end(Rest *rest, const Cell *cell)
+void rest_end(Rest *rest)
 {
-    if (rest->is_paused)
-        cell->kind->signal_all(cell, SIGCONT);
-    *rest = (Rest){ 0 };
+    *rest = (Rest){ .resumed_us = rest->is_paused ? now_us() : rest->resumed_us };
+}
+
+/* A fork that spans both SIGSTOP and SIGCONT passes only the first to its child, so we repeat. */
+void rest_resume(Rest *rest, const Cell *cell)
+{
+    if (!rest->resumed_us)
+        return;
+    cell->kind->signal_all(cell, SIGCONT);
+    if (now_us() - rest->resumed_us > LONGEST_FORK_US)
+        rest->resumed_us = 0;
 }

@@ -12,9 +12,12 @@ typedef struct {
     /* Two measures of what has been spent, before the pause or since. */
     int64_t counted_us, sampled_us;
     bool is_paused;
+    int64_t resumed_us; /* when its last pause ended; 0 once all must have gone on */
 } Rest;
 
 /* To be called at times that a program cannot foresee. Returns true as it pauses the cell. */
 bool rest_poll(Rest *rest, const Cell *cell);
-/* Lets a paused cell go on. Its next rest has a whole allowance. */
-void rest_end(Rest *rest, const Cell *cell);
+/* Ends any pause. The next rest has a whole allowance. */
+void rest_end(Rest *rest);
+/* To be called at every poll. Lets the processes go on, if a pause has lately ended. */
+void rest_resume(Rest *rest, const Cell *cell);
