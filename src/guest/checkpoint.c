@@ -154,7 +154,7 @@ static void resume(const CutDescriptors *cut)
     drop_unread();
     parked_files_reopen(losses);
     copies_wake();
-    parked_files_drop_appended();
+    parked_files_mend_objects();
     char *others = copies_describe(cut);
 
     fputs(others, losses);

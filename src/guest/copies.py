@@ -191,6 +191,13 @@ def drop_buffers(fd: int) -> None:
     posix.close(nowhere)
 
 
+def close_files(fd: int) -> None:
+    """Closes the files that own that descriptor from below, so that their buffers are dropped."""
+    for each in gc.get_objects():
+        if issubclass(type(each), _io.FileIO):
+            _attempt(lambda file: file.closefd and file.fileno() == fd and file.close(), each)
+
+
 def mend(ends_children: bool) -> None:
     for child in _children():
         child.returncode = -_signal.SIGKILL

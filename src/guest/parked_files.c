@@ -21,14 +21,16 @@ enum {
     /* Looking for a file's mappings takes about as long as the fork, so small files stay mapped. */
     MIN_UNMAPPED_BYTES = 1 << 20,
     MAPS_BYTES = 16 << 20,
+    NAP_US = 200,
 };
 
 typedef struct ParkedFile {
     struct ParkedFile *next;
     int fd, flags;
     bool is_inheritable;
+    bool is_lost;
     off_t position;
-    struct stat info;
+    struct stat info, log;
     struct flock lock; /* that the interpreter held for writing; or else F_UNLCK */
     char *path;        /* NULL if there is no /proc to tell it: the file then stays open */
     char *content;     /* of one that has no name, if it is small enough */
@@ -73,6 +75,38 @@ static struct flock find_write_lock(int fd)
                                                                      : (struct flock){ F_UNLCK };
 }
 
+static bool is_writable(const ParkedFile *file)
+{
+    return (file->flags & O_ACCMODE) != O_RDONLY;
+}
+
+/* DuckDB commits to a log beside its file, which it may not have open yet. Zeros if there is none.
+ */
+static struct stat examine_log(const ParkedFile *file)
+{
+    char path[PATH_MAX];
+    struct stat info;
+
+    if (file->lock.l_type != F_WRLCK || !file->path)
+        return (struct stat){ 0 };
+    snprintf(path, sizeof path, "%s.wal", file->path);
+    return stat(path, &info) == 0 ? info : (struct stat){ 0 };
+}
+
+static bool is_same_time(struct timespec a, struct timespec b)
+{
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+/* Before Linux 6.13, a second write within one tick of the clock leaves a file's time as it is. */
+static void await_tick_after(struct timespec modified)
+{
+    struct timespec now;
+
+    while (clock_gettime(CLOCK_REALTIME_COARSE, &now) == 0 && is_same_time(now, modified))
+        usleep(NAP_US);
+}
+
 static void park_file(int fd, const struct stat *info, off_t *room)
 {
     ParkedFile *file = malloc(sizeof *file);
@@ -88,6 +122,9 @@ static void park_file(int fd, const struct stat *info, off_t *room)
                           .lock = find_write_lock(fd),
                           .path = path_of(fd) };
     files = file;
+    file->log = examine_log(file);
+    if (is_writable(file) && info->st_nlink && !(file->flags & O_APPEND))
+        await_tick_after(info->st_mtim);
     if (file->path && !info->st_nlink)
         file->content = copy_content(fd, info->st_size, room);
     if (file->path)
@@ -208,32 +245,64 @@ static bool reopen(const ParkedFile *file)
     return true;
 }
 
-/*
- * A database that holds a write lock counts on knowing what is in its file. If the lost cell wrote
- * to it, the next write would destroy what that cell committed.
- */
-static bool is_outdated(const ParkedFile *file)
+static bool has_changed(const struct stat *then, const struct stat *now)
 {
-    struct stat info;
+    return now->st_size != then->st_size || !is_same_time(now->st_mtim, then->st_mtim);
+}
 
-    return file->lock.l_type == F_WRLCK && fstat(file->fd, &info) == 0 && info.st_nlink &&
-           (info.st_size != file->info.st_size ||
-            memcmp(&info.st_mtim, &file->info.st_mtim, sizeof info.st_mtim) != 0);
+/*
+ * The resumed program's idea of the file, be it a position, a buffer or an index, is from before
+ * the lost cell. Appending overwrites nothing, but a lock's holder counts on knowing the content.
+ */
+static bool could_overwrite_changes(const ParkedFile *file)
+{
+    struct stat info, log = examine_log(file);
+
+    if (!is_writable(file) || file->content ||
+        (file->flags & O_APPEND && file->lock.l_type != F_WRLCK))
+        return false;
+    return fstat(file->fd, &info) < 0 || has_changed(&file->info, &info) ||
+           has_changed(&file->log, &log);
+}
+
+/* Reading and writing then fail, and the number stays taken, so that it leads to no other file. */
+static void disable(int fd, const char *path)
+{
+    int inert = open(path, O_PATH | O_CLOEXEC);
+
+    if (inert < 0)
+        _exit(1);
+    if (inert != fd) {
+        dup3(inert, fd, O_CLOEXEC);
+        close(inert);
+    }
+}
+
+static void report_loss(const ParkedFile *file, const char *why, FILE *losses)
+{
+    for (const ParkedFile *other = files; other != file; other = other->next) {
+        if (other->is_lost && other->info.st_ino == file->info.st_ino &&
+            other->info.st_dev == file->info.st_dev)
+            return;
+    }
+    if (file->path && file->info.st_nlink)
+        fprintf(losses, "the open file '%.100s' (%s)\n", basename(file->path), why);
+    else
+        fputs(file->info.st_nlink ? "an open file\n" : "an open temporary file\n", losses);
 }
 
 void parked_files_reopen(FILE *losses)
 {
-    for (const ParkedFile *file = files; file; file = file->next) {
+    for (ParkedFile *file = files; file; file = file->next) {
         bool is_open = reopen(file);
 
-        if (is_open && !is_outdated(file))
+        file->is_lost = !is_open || could_overwrite_changes(file);
+        if (!file->is_lost)
             continue;
-        copies_cut(&(CutDescriptors){ 0 }, file->fd);
-        if (!file->info.st_nlink || !file->path)
-            fprintf(losses, "an open %s file\n", is_open ? "database" : "temporary");
-        else
-            fprintf(losses, "the open file '%.100s' (%s)\n", basename(file->path),
-                    is_open ? "changed: close it and open it again" : "moved or removed");
+        /* fstat() must tell the truth: SQLite deletes a journal that seems to be empty. */
+        disable(file->fd, is_open && file->path ? file->path : "/dev/null");
+        report_loss(file, is_open ? "changed: close it and open it again" : "moved or removed",
+                    losses);
     }
     /* Last, because closing any descriptor of a file gives up its locks. */
     for (const ParkedFile *file = files; file; file = file->next) {
@@ -252,10 +321,20 @@ static bool has_been_appended_to(const ParkedFile *file)
            info.st_size > file->info.st_size;
 }
 
-void parked_files_drop_appended(void)
+/* Or else Python would take writes into its buffer, and lose them without a word. */
+static void close_objects(int fd)
+{
+    Py_DecRef(quietly(helper_call("copies", "close_files", "(i)", fd)));
+    if (fcntl(fd, F_GETFD) < 0)
+        disable(fd, "/dev/null");
+}
+
+void parked_files_mend_objects(void)
 {
     for (ParkedFile *file; (file = files);) {
-        if (has_been_appended_to(file))
+        if (file->is_lost)
+            close_objects(file->fd);
+        else if (has_been_appended_to(file))
             Py_DecRef(quietly(helper_call("copies", "drop_buffers", "(i)", file->fd)));
         files = file->next;
         free(file->path);

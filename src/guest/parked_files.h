@@ -11,7 +11,11 @@
 
 /* In a fork, while the interpreter waits. It keeps our own descriptors, and `kept_fd`. */
 void parked_files_close(CutDescriptors *cut, int kept_fd);
-/* Calls no Python. Writes a line to `losses` for each file that cannot be opened again. */
+/*
+ * Calls no Python. A file is lost if it cannot be opened again, or if it has changed and writing to
+ * it could overwrite that. Its descriptors then refuse all use, and `losses` gets a line for it.
+ */
 void parked_files_reopen(FILE *losses);
-/* Once Python may run: drops the buffered bytes that the interpreter has since appended itself. */
-void parked_files_drop_appended(void);
+/* Once Python may run: closes lost files, and drops buffered bytes that have since been appended.
+ */
+void parked_files_mend_objects(void);

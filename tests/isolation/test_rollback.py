@@ -172,6 +172,51 @@ unnamed = tempfile.TemporaryFile(); unnamed.write(b"kept"); unnamed.flush()
     assert session.value("unnamed.seek(0); unnamed.read()") == "b'kept'"
 
 
+def test_no_open_file_can_overwrite_what_the_lost_cell_wrote(served):
+    session = Session(served, undoable=True)
+    session.value("""
+import fcntl, os
+log = open("log", "w"); log.write("1")
+idle = open("idle", "w"); idle.write("1")
+locked = os.open("locked", os.O_RDWR | os.O_CREAT); fcntl.flock(locked, fcntl.LOCK_EX)
+twin, reader = os.dup(locked), open("locked"); os.write(locked, b"old")
+""")
+    result = session.crash("log.write('2'); log.flush(); os.pwrite(locked, b'new', 0)\n" + CRASH)
+    assert result["notice"].endswith(
+        "Not carried over: the open file 'locked' (changed: close it and open it again),"
+        " the open file 'log' (changed: close it and open it again)."
+    )
+    assert "closed file" in session.run("log.write('3')")["error"]
+    for use in "os.pwrite(locked, b'bad', 0)", "os.ftruncate(twin, 0)", "os.read(locked, 1)":
+        assert session.run(use)["exception"]["type"] == "OSError"
+    session.value("log.close(); os.close(locked); idle.write('3'); idle.close()")
+    contents = "open('log').read(), reader.read(), open('idle').read()"
+    assert session.value(contents) == "('12', 'new', '13')"
+    session.close()
+
+
+@pytest.mark.parametrize(
+    ("mode", "ending", "rows"),
+    [("delete", "db.commit()", 501), ("wal", "db.commit()", 501), ("delete", "", 0)],
+)
+def test_sqlite_keeps_just_what_the_lost_cell_committed(served, host, mode, ending, rows):
+    if not (host.has_namespaces and host.root):
+        pytest.skip("one mode is enough")
+    session = Session(served, undoable=True)
+    session.value(f"""
+import sqlite3
+db = sqlite3.connect("s.db")
+db.executescript("pragma journal_mode = {mode}; pragma cache_size = 5; create table t(x unique)")
+db.execute("insert into t values (0)")
+""")
+    insert = "db.executemany('insert into t values (randomblob(500))', [()] * 500)"
+    assert "the open file 's.db" in session.crash(f"{insert}\n{ending}\n{CRASH}")["notice"]
+    session.value("db.close(); db = sqlite3.connect('s.db')")
+    check = "*db.execute('pragma integrity_check'), *db.execute('select count(*) from t')"
+    assert session.value(check) == f"(('ok',), ({rows},))"
+    session.close()
+
+
 def test_what_is_left_behind_is_named_and_hangs_nothing(session):
     session.value("""
 import asyncio, concurrent.futures, multiprocessing, random, subprocess, threading
@@ -238,6 +283,12 @@ def test_a_database_cannot_overwrite_what_the_lost_cell_committed(served, host):
     assert session.run("db.sql('create table v as from range(9); checkpoint')")["exception"]
     session.value("db.close(); db = duckdb.connect('d.db', config={'threads': 1})")
     assert session.value("db.sql('select count(*) from u').fetchall()") == "[(300000,)]"
+    # Small commits reach only the log: first one that is not open yet, then one that is.
+    for rows in 11, 12:
+        assert "'d.db'" in session.crash("db.sql('insert into t values (1)')\n" + CRASH)["notice"]
+        session.value("db.close(); db = duckdb.connect('d.db', config={'threads': 1})")
+        assert session.value("db.sql('select count(*) from t').fetchall()") == f"[({rows},)]"
+        session.value("db.sql('insert into u values (1)')")
     session.close()
 
 
