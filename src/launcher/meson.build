@@ -4,6 +4,7 @@ aliases = shared_module(
   'aliases/aliases.c',
   'aliases/calls.c',
   'aliases/exec.c',
+  'aliases/groups.c',
   'aliases/shared_memory.c',
   'aliases/temporary.c',
   'scratch.c',

@@ -79,6 +79,18 @@ def test_commands_work_there_whatever_their_environment(box):
     assert (result["stdout"], result["stderr"]) == (expected, "")
 
 
+def test_a_command_there_is_found_on_the_path(box):
+    script = "mkdir /tmp/bin; cp /bin/echo /tmp/bin/say; PATH=/tmp/none:/tmp/bin:$PATH env say hi"
+    assert box.run(f"import os; os.system({script!r})")["stdout"] == "hi\n"
+
+
+def test_timeout_ends_its_command_and_not_the_program(box):
+    result = box.run(
+        "import subprocess; print(subprocess.call(['timeout', '0.01', 'sleep', '60']))"
+    )
+    assert (result["success"], result["stdout"]) == (True, "124\n")
+
+
 def use_libc():
     libc = ctypes.CDLL(None)
     libc.tmpfile.restype, libc.realpath.restype = ctypes.c_void_p, ctypes.c_char_p

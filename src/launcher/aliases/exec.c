@@ -3,6 +3,7 @@
 #include <spawn.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -62,6 +63,21 @@ static char **add_ours(char *const *given, char **entries, Room *room)
     return entries;
 }
 
+/* libc would search $PATH without coming through this library. */
+static const char *resolve_command(const char *file, Room *room)
+{
+    const char *entry = strchr(file, '/') || !*file ? NULL : getenv("PATH");
+    char path[PATH_MAX];
+
+    for (int size; entry; entry = entry[size] ? entry + size + 1 : NULL) {
+        size = (int)strcspn(entry, ":");
+        snprintf(path, sizeof path, "%.*s%s%s", size, entry, size ? "/" : "", file);
+        if (access(path, X_OK) == 0)
+            return alias_resolve(path, room->path) == path ? file : room->path;
+    }
+    return alias_resolve(file, room->path);
+}
+
 EXPORTED int execve(const char *path, char *const argv[], char *const envp[])
 {
     char *entries[count_with_ours(envp)];
@@ -75,7 +91,7 @@ EXPORTED int execvpe(const char *file, char *const argv[], char *const envp[])
     char *entries[count_with_ours(envp)];
     Room room;
 
-    return NEXT(execvpe)(alias_resolve(file, room.path), argv, add_ours(envp, entries, &room));
+    return NEXT(execvpe)(resolve_command(file, &room), argv, add_ours(envp, entries, &room));
 }
 
 EXPORTED int execv(const char *path, char *const argv[])
@@ -106,6 +122,6 @@ EXPORTED int posix_spawnp(pid_t *pid, const char *file,
     char *entries[count_with_ours(envp)];
     Room room;
 
-    return NEXT(posix_spawnp)(pid, alias_resolve(file, room.path), file_actions, attrp, argv,
+    return NEXT(posix_spawnp)(pid, resolve_command(file, &room), file_actions, attrp, argv,
                               add_ours(envp, entries, &room));
 }
