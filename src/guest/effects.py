@@ -2,8 +2,8 @@
 
 It may not if the import leaves something that forks must not share, keeps a value that should
 differ in each process, or changes what a program that never imports the module would see. Some
-changes are common and can be put off: warning filters, environment variables, exit functions and
-noting the time. Those are made when a program imports the module.
+changes are common and can be put off: warning filters, environment variables, exit functions,
+noting the time and setting up a standard module. Those are made when a program imports the module.
 """
 
 import _signal
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _ModuleType = type(sys)
 _FunctionType = type(lambda: None)
 _MISSING = object()
+_preloads = _cinderbox.helper("preloads")
 _SIGNALS = range(1, 32)
 _HOOKS = "stdin", "stdout", "stderr", "excepthook", "displayhook", "unraisablehook"
 
@@ -43,10 +44,22 @@ _COMPLAINTS = (
 
 # Settings that a library keeps for the whole process, and that only its own modules may change.
 _SETTINGS: "dict[str, Callable[[Any], object]]" = {
-    "logging": lambda it: (it.root.level, it.root.handlers[:], it.root.manager.disable),
+    "sys": lambda it: (
+        getattr(it, "tracebacklimit", None),
+        getattr(it, "get_int_max_str_digits", int)(),
+        [(out.encoding, out.errors, out.line_buffering) for out in (it.stdout, it.stderr)],
+    ),
+    "os": lambda it: (mask := it.umask(0o077), it.umask(mask)),
+    "logging": lambda it: (
+        (it.root.level, it.root.handlers[:], it.root.manager.disable),
+        (it.getLoggerClass(), it.getLogRecordFactory(), dict(it._levelToName)),
+    ),
+    "csv": lambda it: it.field_size_limit(),
+    "multiprocessing": lambda it: it.get_start_method(allow_none=True),
+    "ssl": lambda it: it._create_default_https_context,
     "socket": lambda it: it.getdefaulttimeout(),
     "locale": lambda it: it.setlocale(it.LC_ALL),
-    "decimal": lambda it: (it.getcontext().prec, it.getcontext().rounding),
+    "decimal": lambda it: ((own := it.getcontext()).prec, own.rounding, dict(own.traps)),
     "numpy": lambda it: (it.geterr(), it.get_printoptions()),
     "pandas": lambda it: repr(it._config.config._global_config),
     "matplotlib": lambda it: dict(dict.items(it.rcParams), backend=None),
@@ -68,15 +81,27 @@ def _package(name: str) -> str:
     return name.partition(".")[0].lstrip("_")
 
 
+def _is_standard(name: str) -> bool:
+    return name.partition(".")[0] in sys.stdlib_module_names
+
+
+def _has_extensions(name: str) -> bool:
+    """Whether its package has loaded any, and so cannot be loaded anew."""
+    part = f"/{name.partition('.')[0]}/"
+    return any(part in file and file.endswith(".so") for file in _preloads.files())
+
+
 def _filters() -> "list[Any]":
     return vars(sys.modules.get("warnings", _warnings)).get("filters", [])  # type: ignore[no-any-return]
 
 
 def _add_filter(item: object, at_end: bool) -> None:
     filters = _filters()
+    if item in filters and not at_end:
+        filters.remove(item)
     if item not in filters:
         filters.insert(len(filters) if at_end else 0, item)
-        _note_filters_changed()
+    _note_filters_changed()
 
 
 def _note_filters_changed() -> None:
@@ -105,18 +130,44 @@ class Undoable:
 
     def changes_since(self, before: "Undoable") -> "Iterator[tuple[object, Replay]]":
         """Each as a key, and the call that would make it."""
-        old = [at for at, item in enumerate(self.filters) if item in before.filters] or [0]
-        for item in self.filters[: old[0]][::-1]:
+        front = self._count_in_front_of(before.filters)
+        for item in self.filters[:front][::-1]:
             yield item, (_add_filter, [item, False], {})
-        for item in self.filters[old[0] :]:
+        for item in self.filters[front:]:
             if item not in before.filters:
                 yield item, (_add_filter, [item, True], {})
         for entry in self.environment.items() - before.environment.items():
             yield entry, (os.environb.__setitem__, list(entry), {})
 
+    def _count_in_front_of(self, old: "list[Any]") -> int:
+        """Adding a filter that is already there moves it to the front."""
+        for count in range(len(self.filters)):
+            unmoved = [it for it in old if it in self.filters and it not in self.filters[:count]]
+            if self.filters[count : count + len(unmoved)] == unmoved:
+                return count
+        return len(self.filters)
+
     def has_lost_any_of(self, before: "Undoable") -> bool:
         lost_filters = any(item not in self.filters for item in before.filters)
         return lost_filters or not self.environment.keys() >= before.environment.keys()
+
+
+class Premise:
+    """That a module's globals, and the items of those that have any, are as they are now."""
+
+    def __init__(self, namespace: "dict[str, Any]") -> None:
+        self.namespace = namespace
+        self._values = dict(namespace)
+        self._contents = [
+            (it, it.copy())
+            for key, it in namespace.items()
+            if type(it) in (dict, list, set) and key != "__builtins__"
+        ]
+
+    def holds(self) -> bool:
+        return all(self.namespace.get(key) is it for key, it in self._values.items()) and all(
+            it == copy for it, copy in self._contents
+        )
 
 
 class Watcher:
@@ -125,6 +176,7 @@ class Watcher:
     def __init__(self, probes: "Any", installed: "tuple[str, ...]", barred: "set[str]") -> None:
         self.unsafe: dict[str, str] = {}
         self.replays: dict[str, list[Replay]] = {}
+        self.premises: dict[str, list[Premise]] = {}  # on which a module's replays are right
         self.files: set[str] = set()  # that were looked for in the working directory
         self.litter: set[str] = set()  # paths that imports have created
         self.variables: list[str] = []  # that C code has read
@@ -144,10 +196,13 @@ class Watcher:
         self._suspects: dict[str, str] = {}  # as `unsafe`, but within the present import
         self._namespaces: list[tuple[str, Any, dict[str, Any]]] = []  # owner, live and a copy
         self._settings: dict[str, object] = {}
+        self._reset: set[str] = set()  # packages whose settings the present import has changed
+        self._loaded: list[str] = []  # by the present import
 
     def __enter__(self) -> "Watcher":
         for name, module in list(sys.modules.items()):
             self._remember(name, module)
+            self._read_setting(name)
         self._probes.begin(self._note_file, self.note_draw, self._note_clock)
         self._start()
         return self
@@ -155,6 +210,7 @@ class Watcher:
     def __exit__(self, *_: object) -> None:
         self.variables = self._probes.end().split("=")
         self._namespaces.clear()
+        _note_filters_changed()  # A program has not seen the warnings that were shown here.
 
     def _state(self) -> "tuple[object, ...]":
         for stream in sys.__stdout__, sys.__stderr__:
@@ -176,6 +232,8 @@ class Watcher:
         self._paths_before = _scratch_paths()
         self._causes.clear()
         self._suspects.clear()
+        self._reset.clear()
+        self._loaded.clear()
 
     def admit(self, name: str) -> None:
         if (package := name.partition(".")[0]) in self._barred:
@@ -192,7 +250,17 @@ class Watcher:
             self._last = Undoable()
             for key, _ in self._last.changes_since(self._before):
                 self._causes.setdefault(key, self._running)
+        left, entered = self._running.partition(".")[0], name.partition(".")[0]
+        if left != entered:
+            self._read_setting(left)
+            self._check_setting(entered)
         self._running = name
+
+    def note_filters_touched(self) -> None:
+        """Even if they end as they began, Python forgets which warnings it has shown."""
+        replay: Replay = _note_filters_changed, [], {}
+        if replay not in (replays := self.replays.setdefault(self._running, [])):
+            replays.append(replay)
 
     def note_draw(self) -> None:
         self._drew.add(self._running)
@@ -209,6 +277,7 @@ class Watcher:
 
     def note_loaded(self, name: str, module: object) -> None:
         namespace = self._remember(name, module)
+        self._loaded.append(name)
         file = namespace.get("__file__")
         if isinstance(file, str) and not file.startswith(self._installed):
             self._suspects[name] = "is not installed, and so may be edited at any time"
@@ -246,7 +315,6 @@ class Watcher:
                 members = type.__dict__["__dict__"].__get__(value)
                 if members and members.get("__module__") is namespace.get("__name__"):
                     self._namespaces.append((name, members, members.copy()))
-        self._read_setting(name.partition(".")[0])
         return namespace
 
     def _read_setting(self, package: str) -> object:
@@ -256,6 +324,11 @@ class Watcher:
         except Exception:  # It is not yet whole, or is of a version that we do not know.
             pass
         return self._settings.get(package)
+
+    def _check_setting(self, package: str) -> None:
+        """Before its own code runs again, whose changes are its own affair."""
+        if package in self._settings and self._settings[package] != self._read_setting(package):
+            self._reset.add(package)
 
     def _describe_kept(self, name: str, key: str, value: "Any") -> "str | None":
         """What a global holds, if that should be different in the next process."""
@@ -298,6 +371,8 @@ class Watcher:
                     continue
             except Exception:  # It has compared two arrays.
                 pass
+            if self._put_off_setup(root, owner, live, before):
+                continue
             for key, value in list(live.items()):
                 old = before.get(key, _MISSING)
                 if old is value or not (patcher := _patcher(root, owner, key, old, value)):
@@ -310,9 +385,28 @@ class Watcher:
                     self._suspects[patcher] = f"changes {key} in {owner}"
             before.update(live)
 
+    def _put_off_setup(self, root: str, owner: str, live: "Any", before: "dict[str, Any]") -> bool:
+        """Of a standard module that a library has given new data, as mimetypes.init() does.
+
+        The data is right only for a program that has left that module as it was: see Premise.
+        """
+        if type(live) is not dict or not _is_standard(owner) or owner in sys.builtin_module_names:
+            return False
+        new = {key: it for key, it in live.items() if before.get(key, _MISSING) is not it}
+        is_data = new.keys() <= before.keys() and not any(map(callable, new.values()))
+        if not is_data or not any(_patcher(root, owner, k, before[k], new[k]) for k in new):
+            return False
+        users = [name for name in self._loaded if owner in _preloads.imports.get(name, ())]
+        if len(users) != 1 or _is_standard(users[0]) or _has_extensions(users[0]):
+            return False
+        live.update(before)
+        self.replays.setdefault(users[0], []).append((live.update, [new], {}))
+        self.premises.setdefault(users[0], []).append(Premise(live))
+        return True
+
     def _can_put_off(self, patcher: str, owner: str, old: object, new: object) -> bool:
         """If one library replaces a function of another, and no third module has taken it."""
-        if owner.partition(".")[0] in sys.stdlib_module_names or type(old) is not _FunctionType:
+        if _is_standard(owner) or type(old) is not _FunctionType:
             return False
         holders = {
             name for name, _, copy in self._namespaces if any(it is new for it in copy.values())
@@ -335,9 +429,10 @@ class Watcher:
                 self._suspects[self._causes.get(item) or root] = _COMPLAINTS[item[0]]
         if self._last.has_lost_any_of(self._before):
             self._suspects[root] = "removes a warning filter or an environment variable"
-        for package, before in list(self._settings.items()):
-            if self._read_setting(package) != before:
-                self._suspects[root] = f"changes the settings of {package}"
+        for package in list(self._settings):
+            self._check_setting(package)
+        if self._reset:
+            self._suspects[root] = f"changes the settings of {min(self._reset)}"
         if left := _scratch_paths() - self._paths_before:
             self._suspects[root] = f"creates {min(left)}"
             self.litter |= left
@@ -425,22 +520,20 @@ def _home_of(value: "Any") -> "str | None":
 def _patcher(root: str, owner: str, key: object, old: object, new: object) -> "str | None":
     """Whom to blame for a change to a module or a class. None if it is its own package's affair."""
     is_private = not isinstance(key, str) or (key[:1] == "_" and key[-2:] != "__")
-    if is_private or issubclass(type(new), _ModuleType):
+    if (is_private and owner != "builtins") or issubclass(type(new), _ModuleType):
         return None
     home = _home_of(new)
     if home is None:
         # A plain value does not say who set it, and libraries set their own all the time.
-        is_standard = owner.partition(".")[0] in sys.stdlib_module_names
         is_change = old is not None and (old is not _MISSING or owner == "builtins")
         is_foreign = _package(root) != _package(owner) and str(key)[:2] != "__"
-        return root if is_standard and is_change and is_foreign else None
+        return root if _is_standard(owner) and is_change and is_foreign else None
     if home not in sys.modules:  # It is one of our own helpers.
         return None
     if _package(home) != _package(owner):
-        is_standard = home.partition(".")[0] in sys.stdlib_module_names
-        return (
-            (root if old is not _MISSING or owner == "builtins" else None) if is_standard else home
-        )
+        if not _is_standard(home):
+            return home
+        return root if old is not _MISSING or owner == "builtins" else None
     # As sklearn.experimental's modules do, one may be there just to switch on a part of another.
     is_switch = getattr(sys.modules.get(root), "__dict__", {}).get(key) is new
     is_aside = not f"{owner}.".startswith(f"{root}.") and not root.startswith(f"{owner}.")

@@ -14,7 +14,7 @@
 static struct {
     PyObject *positions, *names, *modules, *needs, *attributes, *replays;
     PyObject *origins, *path, *meta_path, *variables, *packages;
-    char *hidden, *replaced;
+    char *hidden, *replaced, *conditional;
     Py_ssize_t count;
 } table;
 
@@ -81,6 +81,15 @@ static bool is_available(Py_ssize_t position)
     return set_has(table.hidden, position) && !set_has(table.replaced, position);
 }
 
+static bool has_premises(const char *needs)
+{
+    for (Py_ssize_t i = 0; i <= table.count / 8; i++) {
+        if (needs[i] & table.hidden[i] & table.conditional[i])
+            return true;
+    }
+    return false;
+}
+
 static bool put_back(Py_ssize_t position)
 {
     PyObject *module = PyList_GetItem(table.modules, position);
@@ -106,6 +115,8 @@ static bool reveal(Py_ssize_t position)
     const char *needs = PyBytes_AsString(PyList_GetItem(table.needs, position));
     char replaying[table.count / 8 + 1];
 
+    if (has_premises(needs) && !call_helper("check_premises", position))
+        return false;
     if (!is_undisturbed(needs) && !call_helper("mark_replaced", position))
         return false;
     if (!is_available(position))
@@ -204,9 +215,10 @@ void preloads_hook_imports(void)
     table.meta_path = attribute(helper, "meta_path");
     table.variables = attribute(helper, "variables");
     table.packages = attribute(helper, "packages");
-    /* These two keep their size, and so their place, for as long as the hook is there. */
+    /* These three keep their size, and so their place, for as long as the hook is there. */
     table.hidden = PyByteArray_AsString(attribute(helper, "hidden"));
     table.replaced = PyByteArray_AsString(attribute(helper, "replaced"));
+    table.conditional = PyByteArray_AsString(attribute(helper, "conditional"));
     table.count = PyList_Size(table.names);
     sys_dict = PyModule_GetDict(loaded_module("sys"));
     path_name = PyUnicode_InternFromString("path");

@@ -57,6 +57,8 @@ class Recorder:
         _Environ.__getitem__ = getenv
         for name in filter(sys.modules.__contains__, _RANDOM_MODULES):
             self._watch_draws(vars(sys.modules[name]))
+        if "warnings" in sys.modules:
+            self._watch_filters(vars(sys.modules["warnings"]))
         for name in "register", "unregister":
             self._put_off(vars(atexit), name)
         return self
@@ -136,6 +138,8 @@ class Recorder:
             self._note_added(name)
         if name in _RANDOM_MODULES:
             self._watch_draws(vars(module))
+        if name == "warnings":
+            self._watch_filters(vars(module))
         if self._watcher:
             self._watcher.note_loaded(name, module)
         return module
@@ -173,6 +177,18 @@ class Recorder:
             return function
 
         self._wrap(namespace, name, call)
+
+    def _watch_filters(self, namespace: "dict[str, Any]") -> None:
+        def touched() -> None:
+            if self._loading:
+                self._watcher.note_filters_touched()
+            real()
+
+        # The first is Python 3.14's.
+        name = next(filter(namespace.get, ("_filters_mutated_lock_held", "_filters_mutated")), "")
+        if self._watcher and name:
+            real = namespace[name]
+            self._wrap(namespace, name, touched)
 
     def _watch_new_generators(self, kind: "Any") -> None:
         """One that an import has seeded by chance is seeded again when a program imports it."""
@@ -219,6 +235,7 @@ _wrappers: "list[object]" = []  # kept, so that no other object gets one of thei
 at_start: "set[str]" = set()  # the modules that a program finds loaded, and that are never hidden
 imports: "dict[str, set[str]]" = {}  # what each module imports, or tries to
 _replays: "dict[str, list[Replay]]" = {}
+premises: "dict[str, list[Any]]" = {}  # by module: see Premise in effects.py
 is_rehearsing = False  # what is revealed will be hidden again
 
 # preloads.c reads these. The lists are by a module's position in a set.
@@ -235,6 +252,7 @@ variables: "set[str]" = set()  # of the environment, that imports have read
 packages: "set[str]" = set()  # top-level modules of the standard library, or installed
 hidden = bytearray()
 replaced = bytearray()  # the program has, or will get, another module of that name
+conditional = bytearray()  # it has premises
 
 _families: "dict[str, int]" = {}  # each top-level module with its submodules
 _native: "set[str]" = set()  # packages with extension modules, which a process cannot load twice
@@ -306,6 +324,7 @@ def hide() -> None:
             _native.add(top)
     path[:], meta_path[:] = sys.path[1:], sys.meta_path
     hidden[:] = replaced[:] = _to_bytes(0)
+    conditional[:] = _to_bytes(sum(1 << positions[name] for name in premises.keys() & positions))
     hide_again(_to_bytes((1 << len(names)) - 1))
 
 
@@ -348,6 +367,15 @@ def replay(position: int) -> None:
     """Draws too: the program may have set a seed, and what follows depends on what was drawn."""
     for function, args, options in () if is_rehearsing else replays[position] or ():
         function(*args, **options)
+
+
+def check_premises(position: int) -> None:
+    """A module whose replays would be wrong counts as replaced, and so is loaded anew."""
+    due = _members(_to_int(needs[position]) & _to_int(hidden) & _to_int(conditional))
+    each = [premise for at in due for premise in premises[names[at]]]
+    # Of two on one module, the first replay would break the second.
+    if len({id(it.namespace) for it in each}) < len(each) or not all(it.holds() for it in each):
+        replaced[:] = _to_bytes(_to_int(replaced) | sum(1 << at for at in due))
 
 
 def _is_replaced(position: int) -> bool:

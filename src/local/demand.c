@@ -81,8 +81,8 @@ static void on_import(const char *module, gboolean is_leading, void *data)
 static gboolean may_configure(const Job *job, const Catalog *catalog,
                               gboolean (*mentions)(const Job *job, const char *text))
 {
-    static const char *const signs[] = { ".environ", "environ[", "import environ", "putenv",
-                                         "dotenv" };
+    static const char *const signs[] = { ".environ",       "environ[", "environ.",
+                                         "import environ", "putenv",   "dotenv" };
 
     for (gsize i = 0; i < G_N_ELEMENTS(signs); i++) {
         if (mentions(job, signs[i]))

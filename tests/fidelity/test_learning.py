@@ -19,6 +19,16 @@ LIBRARIES = {
         "[it[0] for it in warnings.filters if it[2] is UserWarning]",
         None,
     ),
+    "refilters": (
+        "import warnings; warnings.simplefilter('ignore', DeprecationWarning)",
+        "[it[0] for it in warnings.filters if it[2] is DeprecationWarning]",
+        None,
+    ),
+    "mimes": (
+        "import mimetypes; mimetypes.add_type('a/b', '.ab')",
+        "(it := __import__('mimetypes')).inited, it.guess_type('x.ab')",
+        None,
+    ),
     "exports": ("import os; os.environ['SET'] = 'yes'", "os.environ.get('SET')", None),
     "clock": ("import time; START = time.monotonic()", "lib and lib.START > began", None),
     "date": ("import time; START = time.time_ns()", "lib and lib.START > began_ns", None),
@@ -46,9 +56,26 @@ LIBRARIES = {
     ),
     "deepens": ("import sys; sys.setrecursionlimit(5000)", "sys.getrecursionlimit()", "setting"),
     "logs": (
-        "import logging; logging.basicConfig(level=10)",
+        "import logging; logging.basicConfig(level=10); import logging.config",
         "__import__('logging').root.level",
         "settings of logging",
+    ),
+    "levels": (
+        "import logging; logging.addLevelName(5, 'TRACE')",
+        "__import__('logging').getLevelName(5)",
+        "settings of logging",
+    ),
+    "widens": (
+        "import csv; csv.field_size_limit(1 << 30)",
+        "__import__('csv').field_size_limit()",
+        "settings of csv",
+    ),
+    "masks": ("import os; os.umask(0o70)", "os.umask(0) == 0o70", "settings of os"),
+    "recodes": ("import sys; sys.stdout.reconfigure(errors='replace')", "1", "settings of sys"),
+    "translates": (
+        "import gettext; gettext.install('x')",
+        "hasattr(__builtins__, '_')",
+        "changes _ in builtins",
     ),
     "litters": (
         "import tempfile; PATH = tempfile.mkdtemp()",
@@ -66,6 +93,10 @@ OTHERS = {
     "lazy": "def work():\n    import lazy_part\n    return lazy_part.WARM",
     "lazy_part": "import time\nwhile time.process_time() < 0.1: pass",
     "first": "",
+    "catches": "import warnings\nwith warnings.catch_warnings(): pass",
+    "more_mimes": "import mimetypes; mimetypes.add_type('c/d', '.cd')",
+    "all_mimes": "import mimes, more_mimes",
+    "reads": "import os; MODE = os.environ.get('MODE')",
     "noisy": "import quiet; print('hello')",
     "quiet": "",
     **{f"large{n}": "DATA = b'x' * (40 << 20)" for n in range(3)},
@@ -122,6 +153,35 @@ print({effect if imports or "lib." not in effect else None})
         environment = {"TMPDIR": str(tmp_path)}
         expected = subprocess.check_output([python, "-c", code], text=True, env=environment)
         assert stdout_of(server, code) == expected
+
+
+WARN = """import warnings
+warnings.showwarning = lambda text, *_: print(text)
+def warn(): warnings.warn('mind')
+"""
+GUESS = "print([mimetypes.guess_type(f'x.{it}')[0] for it in ('ab', 'cd', 'ef')])"
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [
+        ("catches", f"{WARN}warn()", "warn()"),
+        (
+            "filters",
+            f"{WARN}for it in 'error', 'ignore': warnings.simplefilter(it, UserWarning)",
+            "print(warnings.filters[0])",
+        ),
+        ("mimes", "import mimetypes; mimetypes.add_type('e/f', '.ef')", GUESS),
+        ("mimes", "import mimetypes; mimetypes.types_map['.ef'] = 'e/f'", GUESS),
+        ("more_mimes", "import mimetypes, mimes", GUESS),
+        ("all_mimes", "import mimetypes", GUESS),
+        ("reads", "from os import path, environ; environ.update(MODE='a')", "print(reads.MODE)"),
+    ],
+)
+def test_an_import_builds_on_what_the_program_has_done(server, python, name, before, after):
+    assert becomes_warm(server, name) == (name != "all_mimes")
+    code = f"{before}\nimport {name}\n{after}"
+    assert stdout_of(server, code) == subprocess.check_output([python, "-c", code], text=True)
 
 
 def test_a_librarys_own_generator_differs_in_every_run(server):
