@@ -19,7 +19,9 @@ EMBED(isolated_code_source, "guest/isolated_code.py");
 EMBED(isolated_errors_source, "guest/isolated_errors.py");
 EMBED(isolated_names_source, "guest/isolated_names.py");
 EMBED(isolated_test_source, "guest/isolated_test.py");
+EMBED(kept_values_source, "guest/kept_values.py");
 EMBED(limits_source, "guest/limits.py");
+EMBED(monkey_patches_source, "guest/monkey_patches.py");
 EMBED(notebook_source, "guest/notebook.py");
 EMBED(packages_source, "guest/packages.py");
 EMBED(parts_source, "guest/parts.py");
@@ -57,7 +59,9 @@ static struct Helper {
     { "isolated_errors", isolated_errors_source },
     { "isolated_names", isolated_names_source },
     { "isolated_test", isolated_test_source },
+    { "kept_values", kept_values_source },
     { "limits", limits_source },
+    { "monkey_patches", monkey_patches_source },
     { "notebook", notebook_source },
     { "packages", packages_source },
     { "parts", parts_source },

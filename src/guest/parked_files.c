@@ -80,8 +80,7 @@ static bool is_writable(const ParkedFile *file)
     return (file->flags & O_ACCMODE) != O_RDONLY;
 }
 
-/* DuckDB commits to a log beside its file, which it may not have open yet. Zeros if there is none.
- */
+/* DuckDB commits to a log beside its file, and may not have opened it yet. Zeros if absent. */
 static struct stat examine_log(const ParkedFile *file)
 {
     char path[PATH_MAX];

@@ -16,6 +16,5 @@ void parked_files_close(CutDescriptors *cut, int kept_fd);
  * it could overwrite that. Its descriptors then refuse all use, and `losses` gets a line for it.
  */
 void parked_files_reopen(FILE *losses);
-/* Once Python may run: closes lost files, and drops buffered bytes that have since been appended.
- */
+/* Once Python may run: closes lost files, and drops buffered bytes that are already appended. */
 void parked_files_mend_objects(void);

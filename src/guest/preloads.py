@@ -24,6 +24,8 @@ _Environ: "Any" = type(sys.modules["os"].environ)
 _ModuleType = type(sys)
 # These hold a generator that the whole process shares.
 _RANDOM_MODULES = "random", "numpy.random"
+# These hold a table of XML prefixes that the whole process shares.
+_XML_MODULES = "xml.etree.ElementTree", "lxml.etree"
 
 
 class Recorder:
@@ -55,10 +57,8 @@ class Recorder:
         _bootstrap._find_and_load = self._load
         _bootstrap._new_module = self._new_module
         _Environ.__getitem__ = getenv
-        for name in filter(sys.modules.__contains__, _RANDOM_MODULES):
-            self._watch_draws(vars(sys.modules[name]))
-        if "warnings" in sys.modules:
-            self._watch_filters(vars(sys.modules["warnings"]))
+        for name, module in list(sys.modules.items()):
+            self._watch(name, module)
         for name in "register", "unregister":
             self._put_off(vars(atexit), name)
         return self
@@ -136,10 +136,7 @@ class Recorder:
             self._loading.pop()
             self._tell_watcher()
             self._note_added(name)
-        if name in _RANDOM_MODULES:
-            self._watch_draws(vars(module))
-        if name == "warnings":
-            self._watch_filters(vars(module))
+        self._watch(name, module)
         if self._watcher:
             self._watcher.note_loaded(name, module)
         return module
@@ -178,6 +175,27 @@ class Recorder:
 
         self._wrap(namespace, name, call)
 
+    def _watch(self, name: str, module: object) -> None:
+        """Wraps the functions of that module, if any, through which imports change shared state."""
+        if name in _RANDOM_MODULES:
+            self._watch_draws(vars(module))
+        elif self._watcher and name == "warnings":
+            self._watch_filters(vars(module))
+        elif self._watcher and name in _XML_MODULES:
+            self._put_off_prefixes(vars(module))
+
+    def _put_off_prefixes(self, namespace: "dict[str, Any]") -> None:
+        """openpyxl registers a dozen, which would show in the XML that any program writes."""
+        real = namespace["register_namespace"]
+
+        def register(*args: object, **options: object) -> None:
+            if self._loading:
+                add_replays(self._loading[-1], [(real, list(args), options)])
+            else:
+                real(*args, **options)
+
+        self._wrap(namespace, "register_namespace", register)
+
     def _watch_filters(self, namespace: "dict[str, Any]") -> None:
         def touched() -> None:
             if self._loading:
@@ -186,7 +204,7 @@ class Recorder:
 
         # The first is Python 3.14's.
         name = next(filter(namespace.get, ("_filters_mutated_lock_held", "_filters_mutated")), "")
-        if self._watcher and name:
+        if name:
             real = namespace[name]
             self._wrap(namespace, name, touched)
 
@@ -235,7 +253,8 @@ _wrappers: "list[object]" = []  # kept, so that no other object gets one of thei
 at_start: "set[str]" = set()  # the modules that a program finds loaded, and that are never hidden
 imports: "dict[str, set[str]]" = {}  # what each module imports, or tries to
 _replays: "dict[str, list[Replay]]" = {}
-premises: "dict[str, list[Any]]" = {}  # by module: see Premise in effects.py
+# By module: the ModuleState (monkey_patches.py) of mimetypes that its replays take for granted.
+premises: "dict[str, Any]" = {}
 is_rehearsing = False  # what is revealed will be hidden again
 
 # preloads.c reads these. The lists are by a module's position in a set.
@@ -252,7 +271,7 @@ variables: "set[str]" = set()  # of the environment, that imports have read
 packages: "set[str]" = set()  # top-level modules of the standard library, or installed
 hidden = bytearray()
 replaced = bytearray()  # the program has, or will get, another module of that name
-conditional = bytearray()  # it has premises
+conditional = bytearray()  # it has a premise
 
 _families: "dict[str, int]" = {}  # each top-level module with its submodules
 _native: "set[str]" = set()  # packages with extension modules, which a process cannot load twice
@@ -372,9 +391,8 @@ def replay(position: int) -> None:
 def check_premises(position: int) -> None:
     """A module whose replays would be wrong counts as replaced, and so is loaded anew."""
     due = _members(_to_int(needs[position]) & _to_int(hidden) & _to_int(conditional))
-    each = [premise for at in due for premise in premises[names[at]]]
-    # Of two on one module, the first replay would break the second.
-    if len({id(it.namespace) for it in each}) < len(each) or not all(it.holds() for it in each):
+    # Of two, the second would overwrite the first one's tables.
+    if len(due) > 1 or not all(premises[names[at]].is_current() for at in due):
         replaced[:] = _to_bytes(_to_int(replaced) | sum(1 << at for at in due))
 
 

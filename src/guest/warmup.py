@@ -268,7 +268,6 @@ def grow(announce: "Announce", probes: "Any", modules: str) -> "tuple[list[str],
         os._exit(1)
     for name, calls in watcher.replays.items():
         _preloads.add_replays(name, calls)
-    _preloads.premises.update(watcher.premises)
     _preloads.variables.update(watcher.variables)
     _files.update(watcher.files)
     del watcher, recorder

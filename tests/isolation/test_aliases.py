@@ -80,7 +80,8 @@ def test_commands_work_there_whatever_their_environment(box):
 
 
 def test_a_command_there_is_found_on_the_path(box):
-    script = "mkdir /tmp/bin; cp /bin/echo /tmp/bin/say; PATH=/tmp/none:/tmp/bin:$PATH env say hi"
+    script = "mkdir -p /tmp/bin /tmp/folders/say; cp /bin/echo /tmp/bin/say; "
+    script += "PATH=/tmp/none:/tmp/folders:/tmp/bin:$PATH env say hi"
     assert box.run(f"import os; os.system({script!r})")["stdout"] == "hi\n"
 
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "launcher/aliases/aliases.h"
@@ -68,11 +69,12 @@ static const char *resolve_command(const char *file, Room *room)
 {
     const char *entry = strchr(file, '/') || !*file ? NULL : getenv("PATH");
     char path[PATH_MAX];
+    struct stat info;
 
     for (int size; entry; entry = entry[size] ? entry + size + 1 : NULL) {
         size = (int)strcspn(entry, ":");
         snprintf(path, sizeof path, "%.*s%s%s", size, entry, size ? "/" : "", file);
-        if (access(path, X_OK) == 0)
+        if (stat(path, &info) == 0 && S_ISREG(info.st_mode) && access(path, X_OK) == 0)
             return alias_resolve(path, room->path) == path ? file : room->path;
     }
     return alias_resolve(file, room->path);
