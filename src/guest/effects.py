@@ -7,6 +7,7 @@ be put off, such as warning filters and environment variables. A call that makes
 replay, and preloads.py makes those calls when a program imports the module.
 """
 
+import _contextvars
 import _signal
 import _warnings
 import gc
@@ -58,7 +59,12 @@ _SETTINGS: "dict[str, Callable[[Any], object]]" = {
     "ssl": lambda it: it._create_default_https_context,
     "socket": lambda it: it.getdefaulttimeout(),
     "locale": lambda it: it.setlocale(it.LC_ALL),
-    "decimal": lambda it: ((own := it.getcontext()).prec, own.rounding, dict(own.traps)),
+    # In a copy, since the first call fixes what a program may yet change in DefaultContext.
+    "decimal": lambda it: (
+        (own := _contextvars.copy_context().run(it.getcontext)).prec,
+        own.rounding,
+        dict(own.traps),
+    ),
     "numpy": lambda it: (it.geterr(), it.get_printoptions()),
     "pandas": lambda it: repr(it._config.config._global_config),
     "matplotlib": lambda it: dict(dict.items(it.rcParams), backend=None),

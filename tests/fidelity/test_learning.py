@@ -112,6 +112,7 @@ OTHERS = {
     "more_mimes": "import mimetypes; mimetypes.add_type('c/d', '.cd')",
     "registry": "import mimetypes\ndef add(*args): mimetypes.add_type(*args)",
     "all_mimes": "import mimes, more_mimes",
+    "counts": "from decimal import Decimal",
     "reads": "import os; MODE = os.environ.get('MODE')",
     "noisy": "import quiet; print('hello')",
     "quiet": "",
@@ -191,6 +192,7 @@ GUESS = "print([mimetypes.guess_type(f'x.{it}')[0] for it in ('ab', 'cd', 'ef')]
         ("mimes", "import mimetypes; mimetypes.types_map['.ef'] = 'e/f'", GUESS),
         ("more_mimes", "import mimetypes, mimes", GUESS),
         ("all_mimes", "import mimetypes", GUESS),
+        ("counts", "import decimal as d; d.DefaultContext.prec = 5", "print(d.Decimal(1) / 3)"),
         ("reads", "from os import path, environ; environ.update(MODE='a')", "print(reads.MODE)"),
     ],
 )
