@@ -31,3 +31,9 @@ def test_schemathesis_finds_no_difference(tmp_path):
             text=True,
         )
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def test_a_check_takes_every_field_of_a_job():
+    with serve() as server:
+        schemas = server.http.get("/openapi.json").json()["components"]["schemas"]
+    assert schemas["CheckJob"]["properties"].keys() >= schemas["Job"]["properties"].keys()
