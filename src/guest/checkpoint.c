@@ -1,6 +1,7 @@
 #include "guest/python.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -191,6 +192,8 @@ static bool take(void)
         copies_end();
         return false;
     }
+    /* Or else the next cell would copy, page by page, the freed memory that its arrays reuse. */
+    malloc_trim(0);
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &programs);
     bool is_checkpoint = copies_fork() == 0;

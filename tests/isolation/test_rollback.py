@@ -172,6 +172,27 @@ unnamed = tempfile.TemporaryFile(); unnamed.write(b"kept"); unnamed.flush()
     assert session.value("unnamed.seek(0); unnamed.read()") == "b'kept'"
 
 
+def test_freed_memory_is_given_back_before_a_checkpoint(served):
+    session = Session(served, undoable=True)
+    count_resident = """
+def resident():
+    pages = ctypes.create_string_buffer(16)
+    assert libc.mincore(ctypes.c_void_p(blocks[50] & ~4095), 16 * 4096, pages) == 0
+    return sum(page & 1 for page in pages.raw)
+"""
+    allocate_and_free = """
+import ctypes
+libc = ctypes.CDLL(None)
+libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+blocks = sorted(ctypes.memset(libc.malloc(100_000), 1, 100_000) for _ in range(100))
+for block in blocks[:-1]: libc.free(block)
+resident()
+"""
+    assert session.value(count_resident + allocate_and_free) == "16"
+    assert int(session.value("resident()")) < 16
+    session.close()
+
+
 def test_no_open_file_can_overwrite_what_the_lost_cell_wrote(served):
     session = Session(served, undoable=True)
     session.value("""
