@@ -38,6 +38,6 @@ def ds1000() -> Iterator[Row]:
 
 
 def bigcodebench() -> Iterator[Row]:
-    jobs = [{**job, "timeout": baselines.TIMEOUT} for job in workloads.bigcodebench()[::6]]
+    jobs = [{**job, "timeout": baselines.TIMEOUT} for job in workloads.bigcodebench()]
     programs = [f"{job['code']}\n{job['test']}\nimport unittest; unittest.main()" for job in jobs]
-    yield _measure("`batch`, a sixth of BigCodeBench, from cold", jobs, programs, 6)
+    yield _measure("`batch`, BigCodeBench, from cold", jobs, programs, 6)
