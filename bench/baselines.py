@@ -27,18 +27,21 @@ ENVIRONMENT = {
 }
 
 
-def _bubblewrap_command() -> list[str]:
-    command = ["bwrap", "--unshare-all", "--die-with-parent", "--new-session"]
+def bubblewrap_command(*folders: str) -> list[str]:
+    """As much like our sandbox as it takes for programs to get the same verdict in both."""
+    command = ["bwrap", "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
     command += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/mnt/data"]
-    for path in "/usr", "/etc/fonts", "/etc/ld.so.cache", sys.base_prefix, sys.prefix:
+    system = "/usr", "/etc/fonts", "/etc/hosts", "/etc/ld.so.cache"
+    for path in *system, sys.base_prefix, sys.prefix, *folders:
         command += ["--ro-bind-try", path, path]
     for path in filter(os.path.exists, ["/bin", "/lib", "/lib64"]):
         is_link = os.path.islink(path)
         command += ["--symlink", os.readlink(path), path] if is_link else ["--ro-bind", path, path]
-    return [*command, "--bind", _font_cache.name, _font_cache.name, "--chdir", "/mnt/data"]
+    command += ["--bind", _font_cache.name, _font_cache.name, "--remount-ro", "/"]
+    return [*command, "--chdir", "/mnt/data"]
 
 
-BUBBLEWRAP = _bubblewrap_command()
+BUBBLEWRAP = bubblewrap_command()
 
 
 def _passes(command: list[str], stdin: str) -> bool:

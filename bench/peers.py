@@ -29,7 +29,7 @@ class Peer:
 
 
 # For a peer that would leave the host open to the programs. It is started once, and not timed.
-_CONFINED = [*baselines.BUBBLEWRAP, "--ro-bind", str(_BENCH), str(_BENCH)]
+_CONFINED = baselines.bubblewrap_command(str(_BENCH))
 
 
 def _driven_by(function: str) -> list[str]:
