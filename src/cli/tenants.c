@@ -116,7 +116,10 @@ static GPtrArray *update_members(Tenants *self)
     return leavers;
 }
 
-/* One that cannot be served, for its part of --state, keeps nobody else from it. */
+/*
+ * One that cannot be served, for its part of --state, keeps nobody else from it. `error` gets the
+ * first failure. If it is NULL, each is logged.
+ */
 static gboolean serve_newcomers(Tenants *self, GError **error)
 {
     g_autoptr(GPtrArray) leavers = update_members(self);
@@ -126,15 +129,19 @@ static gboolean serve_newcomers(Tenants *self, GError **error)
         tenant_stop(((Member *)leavers->pdata[i])->tenant);
     while (self->newcomers->len) {
         Member *member = g_ptr_array_steal_index(self->newcomers, 0);
-        GError **first_error = served_all ? error : NULL;
+        g_autoptr(GError) failure = NULL;
 
-        if (tenant_serve(member->tenant, self->server, member->section->token, first_error)) {
+        if (tenant_serve(member->tenant, self->server, member->section->token, &failure)) {
             g_ptr_array_add(self->members, member);
             g_ptr_array_add(self->contexts, &member->tenant->context);
-        } else {
-            served_all = blame(member->section, first_error);
-            g_ptr_array_add(leavers, member);
+            continue;
         }
+        served_all = blame(member->section, &failure);
+        g_ptr_array_add(leavers, member);
+        if (!error)
+            log_event(LOG_ERROR, NULL, "tenant_failed", "%s; it is not served", failure->message);
+        else if (!*error)
+            *error = g_steal_pointer(&failure);
     }
     return served_all;
 }
@@ -171,15 +178,13 @@ void tenants_reload(Tenants *self)
 {
     g_autoptr(GError) error = NULL;
     gboolean is_good = open_newcomers(self, &error) && prove_newcomers(self, &error);
-    gboolean served = is_good && serve_newcomers(self, &error);
+    gboolean served = is_good && serve_newcomers(self, NULL);
 
     end_loading(self);
     if (served)
         log_event(LOG_INFO, NULL, "tenants_loaded", "%u from %s", self->members->len,
                   self->file->path);
-    else if (is_good)
-        log_event(LOG_ERROR, NULL, "tenant_failed", "%s; it is not served", error->message);
-    else
+    else if (!is_good)
         log_event(LOG_ERROR, NULL, "tenants_kept", "%s; the tenants stay as they were",
                   error->message);
 }

@@ -154,6 +154,19 @@ def test_with_state_each_keeps_its_own_files_when_it_or_the_server_starts_again(
         assert alice.run("open('kept').read()", session)["value"] == "'42'"
 
 
+def test_every_tenant_whose_state_is_unusable_is_named_and_the_others_are_served(tmp_path):
+    path = write_tenants(tmp_path / "tenants.ini", alice=[])
+    options = "--tenants", path, "--state", tmp_path / "state"
+    with serve(*options) as server:
+        for name in "bob", "carol":
+            (tmp_path / "state/tenants" / name).touch()
+        write_tenants(path, bob=[], carol=[], dave=[])
+        assert "tenant_failed: the tenant 'bob'" in reload(server)
+        wait_until(lambda: status_of(as_tenant(server, "dave")) == 200)
+        wait_until(lambda: "tenant_failed: the tenant 'carol'" in server.log())
+    assert "the tenant 'bob': cannot make the directories" in refusal(*options)
+
+
 def enter_container_with_few_ids():
     """Only a process outside a user namespace can map more than one id into it."""
     entered, tell = os.pipe()
