@@ -76,6 +76,8 @@ static gboolean admit_run(RemoteSandbox *sandbox, GError **error)
                          remote->runs.waiting.length);
     if (!input_gather(sandbox->base.job, limits, error))
         return FALSE;
+    /* Read for each run, because a tenant's may change. */
+    remote->runs.room = limits->jobs ?: DEFAULT_RUNS_AT_ONCE;
     return sandbox->admitted = turnstile_enter(&remote->runs, error);
 }
 
@@ -234,7 +236,6 @@ Backend *remote_open(const Provider *provider, const char *spec, const Settings 
     remote->backend = (Backend){ &class, settings, provider->name, provider->may_be_cinderbox };
     remote->provider = provider;
     remote->service = g_malloc0(provider->service_size);
-    remote->runs.room = settings->limits.jobs ?: DEFAULT_RUNS_AT_ONCE;
     if (provider->configure(remote->service, spec, error) && fetch_init(error))
         return &remote->backend;
     remote_free(&remote->backend);

@@ -1,6 +1,7 @@
 """The file of --tenants: how it is read at the start, and again on SIGHUP."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import cinderbox, wait_until
@@ -165,6 +166,25 @@ def test_every_tenant_whose_state_is_unusable_is_named_and_the_others_are_served
         wait_until(lambda: status_of(as_tenant(server, "dave")) == 200)
         wait_until(lambda: "tenant_failed: the tenant 'carol'" in server.log())
     assert "the tenant 'bob': cannot make the directories" in refusal(*options)
+
+
+def test_a_change_of_jobs_holds_on_a_remote_back_end_too(tmp_path):
+    def count(state):
+        return front.metric(f'runs_{state}{{tenant="alice"}}')
+
+    path = write_tenants(tmp_path / "tenants.ini", alice=["jobs = 1"])
+    with (
+        ThreadPoolExecutor() as threads,
+        serve() as back,
+        serve(
+            "--tenants", path, "--backend", f"runloop:{back.url}", env={"RUNLOOP_API_KEY": TOKEN}
+        ) as front,
+    ):
+        write_tenants(path, alice=["jobs = 2"])
+        assert "tenants_loaded" in reload(front)
+        for _ in range(3):
+            threads.submit(as_tenant(front, "alice").run, "import time; time.sleep(60)")
+        wait_until(lambda: (count("running"), count("waiting")) == (2, 1))
 
 
 def enter_container_with_few_ids():
