@@ -142,7 +142,7 @@ static gboolean begin_section(Parser *self, char *line, GError **error)
         name[strspn(name, G_CSET_a_2_z G_CSET_DIGITS "._-")])
         return error_set(error, ERROR_INVALID,
                          "a section starts with [NAME] alone on its line, in up to %d letters, "
-                         "digits, '-', '_' and '.'",
+                         "digits, '-', '_' and '.', the first of which is a letter or digit",
                          MAX_NAME_BYTES);
     for (guint i = 0; i < self->sections->len; i++) {
         if (g_str_equal(((Section *)self->sections->pdata[i])->settings.tenant, name))

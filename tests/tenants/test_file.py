@@ -29,6 +29,7 @@ def refusal(*options):
         (f"{GOOD}\n[b]\nmemory = 1G\n[c]", "line 4: the tenant 'b' has no token"),
         (f"{GOOD}[A]", "line 3: the tenant 'a' has a section already"),
         (f"{GOOD}[../{SECRET}]", "line 3: a section starts with [NAME]"),
+        (f"{GOOD}[_staging]", "the first of which is a letter or digit"),
         (f"{GOOD}[b]\ntoken = {SECRET}", "line 4: the tenant 'a' has this token too"),
         (f"[a]\ntoken = {TOKEN}", "line 2: this token is CINDERBOX_TOKEN too"),
         (f'[a]\ntoken = "{SECRET}"', "line 2: a token is ASCII, without spaces, quotes"),
