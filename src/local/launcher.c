@@ -90,6 +90,11 @@ static gboolean launcher_execute(Launcher *self, int stderr_fd, GError **error)
     auto_fd int theirs = -1;
     struct rlimit files;
 
+    if (self->plan.memory_bytes < MIB)
+        return error_set(error, ERROR_INVALID,
+                         "no sandbox can start in %" G_GINT64_FORMAT
+                         " bytes (--memory); give a size with its unit, such as 512M",
+                         (gint64)self->plan.memory_bytes);
     if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur <= SETNS_FD)
         return error_set(
             error, ERROR_FAILED,

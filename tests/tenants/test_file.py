@@ -38,6 +38,7 @@ def refusal(*options):
         (f"[a]\r{SECRET}==", "line 2: expected OPTION = VALUE"),
         (f"{GOOD}memroy = 1G", "line 3: unknown option; did you mean 'memory'?"),
         (f"{GOOD}memory = {SECRET}", "line 3: 'memory' takes a size"),
+        (f"{GOOD}memory = 512", "the tenant 'a': no sandbox can start in 512 bytes (--memory)"),
         (f"{GOOD}disk = 1G\ndisk = 2G", "line 4: this section has 'disk' already"),
         (f"{GOOD}python = /bin/sh", "line 3: 'python' is the same for all tenants"),
         (f"{GOOD}mount = x=/nothing/here", "line 3: cannot use --mount x=/nothing/here: No such"),
