@@ -350,6 +350,12 @@ print(i)
     assert "too many hosts" in result["stderr"]
 
 
+def test_an_address_is_one_host_however_many_ports_it_has(world):
+    rules = [f"api.example.com:{ECHO}", *(f"10.1.2.3:{port}" for port in range(9000, 9256))]
+    code = "print(repr(reach('api.example.com')))"
+    assert value(once(world, code, "--allow-net", ",".join(rules))) == "203.0.113.10"
+
+
 def test_a_name_has_the_same_address_in_every_sandbox(server):
     code = "print({name: socket.gethostbyname(name) for name in %s})"
     names = ["db", "api.example.com"]

@@ -13,12 +13,16 @@ static gboolean listen_without_lookup(Gateway *self, const NetRule *rule, GError
 
     if (rule->kind != NET_RULE_ADDRESS && !is_localhost)
         return TRUE;
-    Host *host = gateway_add_host(
-        self, rule->host, is_localhost ? net_address_from_ipv4(INADDR_LOOPBACK) : rule->address);
+    Host *host = gateway_find_host(self, rule->host);
 
-    g_array_append_val(host->addresses, host->inside);
-    if (is_localhost)
-        g_array_append_vals(host->addresses, &in6addr_loopback, 1);
+    if (!host) {
+        host =
+            gateway_add_host(self, rule->host,
+                             is_localhost ? net_address_from_ipv4(INADDR_LOOPBACK) : rule->address);
+        g_array_append_val(host->addresses, host->inside);
+        if (is_localhost)
+            g_array_append_vals(host->addresses, &in6addr_loopback, 1);
+    }
     return port_open(self, host, rule, error);
 }
 

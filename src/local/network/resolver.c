@@ -26,17 +26,6 @@ static const NetRule *find_rule(const GArray *rules, const char *name)
     return found;
 }
 
-static Host *find_host(const Gateway *self, const char *name)
-{
-    for (guint i = 0; i < self->hosts->len; i++) {
-        Host *host = self->hosts->pdata[i];
-
-        if (g_str_equal(host->name, name))
-            return host;
-    }
-    return NULL;
-}
-
 static gboolean is_taken(const Gateway *self, const NetAddress *inside)
 {
     for (guint i = 0; i < self->hosts->len; i++) {
@@ -96,7 +85,7 @@ static DnsCode fail(Gateway *self, const char *name, const GError *error)
 static DnsCode resolve(Gateway *self, const char *name, const Host **found)
 {
     const NetRule *rule = find_rule(self->network->rules, name);
-    Host *host = find_host(self, name);
+    Host *host = gateway_find_host(self, name);
     g_autoptr(GError) error = NULL;
 
     if (!rule)

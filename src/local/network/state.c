@@ -25,6 +25,17 @@ void gateway_note(Gateway *self, Trouble kind, const char *format, ...)
         log_event(LOG_INFO, self->id, is_refusal ? "net_refused" : "net_failed", "%s", text);
 }
 
+Host *gateway_find_host(const Gateway *self, const char *name)
+{
+    for (guint i = 0; i < self->hosts->len; i++) {
+        Host *host = self->hosts->pdata[i];
+
+        if (g_str_equal(host->name, name))
+            return host;
+    }
+    return NULL;
+}
+
 Host *gateway_add_host(Gateway *self, const char *name, NetAddress inside)
 {
     Host host = { g_strdup(name), inside, g_array_new(FALSE, FALSE, sizeof(NetAddress)) };

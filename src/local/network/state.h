@@ -57,4 +57,5 @@ void gateway_unref(Gateway *gateway);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Gateway, gateway_unref)
 /* Logs and counts it, and keeps it for the model. The text is a sentence without its full stop. */
 void gateway_note(Gateway *gateway, Trouble kind, const char *format, ...) G_GNUC_PRINTF(3, 4);
+Host *gateway_find_host(const Gateway *gateway, const char *name);
 Host *gateway_add_host(Gateway *gateway, const char *name, NetAddress inside);
