@@ -125,6 +125,24 @@ def test_names_and_addresses_that_rules_name(server):
     assert inside(server, f"print([reach(host) for host in {hosts}])") == reached
 
 
+@pytest.mark.parametrize("hosts", [("localhost", "127.0.0.1"), ("127.0.0.1", "localhost")])
+def test_localhost_leads_to_ipv6_too_whatever_the_order_of_the_rules(world, hosts):
+    listen = f"""
+with socket.create_server(("::1", {CLOSED}), family=socket.AF_INET6) as listener:
+    print(flush=True)
+    listener.accept()[0].sendall(b"six")
+"""
+    rules = ",".join(f"{host}:{CLOSED}" for host in hosts)
+    command = [PYTHON, "-c", PRELUDE + listen]
+    with subprocess.Popen(command, preexec_fn=world.enter, stdout=subprocess.PIPE) as listener:
+        try:
+            listener.stdout.readline()
+            result = once(world, f"print(repr(reach('localhost', {CLOSED})))", "--allow-net", rules)
+        finally:
+            listener.kill()
+    assert value(result) == "six"
+
+
 def test_an_ordinary_user_can_allow_the_network(world):
     code = "print([reach('api.example.com'), reach('10.1.2.3')])"
     rules = f"*.example.com,*.example.com:{ECHO},10.1.2.3:{ECHO}"

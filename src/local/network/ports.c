@@ -64,6 +64,9 @@ gboolean port_open(Gateway *self, const Host *host, const NetRule *rule, GError 
         g_ptr_array_add(self->ports, port);
         network_count_sockets(self->network, +1);
     }
+    /* `localhost` shares its listener with a rule for 127.0.0.1, and leads to ::1 as well. */
+    if (rule->kind == NET_RULE_NAME)
+        port->host = host;
     port->is_exact |= rule->kind != NET_RULE_WILDCARD;
     return TRUE;
 }
