@@ -315,6 +315,13 @@ def test_anothers_id_in_a_body_is_not_found_either(alice, bob, model):
     tool = {"type": "code_interpreter", "container": container.id}
     question = {"model": "m", "input": "Hi."}
     assert bob.run(READ, snapshot=snapshot.id)["error"] == f"there is no snapshot '{snapshot.id}'"
+    for path in "/v1/run", "/v1/check":
+        answers = [
+            (answer.status_code, answer.text.replace(each.id, "ID"))
+            for each in (snapshot, snapshot.twin())
+            for answer in [bob.http.post(path, json={"code": READ, "snapshot": each.id})]
+        ]
+        assert answers[0] == answers[1]
     assert alice.run(READ, snapshot=snapshot.id)["stdout"] == f"{SECRET}\n"
     for path, body in [
         ("/v1/sessions", {"snapshot": snapshot.id}),
