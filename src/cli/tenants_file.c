@@ -170,6 +170,11 @@ static gboolean read_token(Parser *self, const char *token, GError **error)
             return error_set(error, ERROR_INVALID,
                              "a token is ASCII, without spaces, quotes or a comment after it");
     }
+    /* Left by a template that was never filled in, it would be a token that anybody can guess. */
+    if (strchr("$<{%", *token))
+        return error_set(error, ERROR_INVALID,
+                         "this looks like a placeholder; write the token itself, since nothing in "
+                         "this file is expanded");
     if (g_strcmp0(token, self->file->operators_token) == 0)
         return error_set(error, ERROR_INVALID, "this token is CINDERBOX_TOKEN too");
     for (guint i = 0; i < self->sections->len; i++) {

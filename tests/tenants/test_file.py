@@ -33,6 +33,8 @@ def refusal(*options):
         (f"{GOOD}[b]\ntoken = {SECRET}", "line 4: the tenant 'a' has this token too"),
         (f"[a]\ntoken = {TOKEN}", "line 2: this token is CINDERBOX_TOKEN too"),
         (f'[a]\ntoken = "{SECRET}"', "line 2: a token is ASCII, without spaces, quotes"),
+        ("[a]\ntoken = $TOKEN", "line 2: this looks like a placeholder"),
+        ("[a]\ntoken = <your-token>", "line 2: this looks like a placeholder"),
         (f"[a]\ntoken =\n{SECRET}", "line 2: 'token' needs '=' and a value"),
         (f"[a]\ntoken: {SECRET}", "line 2: expected OPTION = VALUE"),
         (f"[a]\r{SECRET}==", "line 2: expected OPTION = VALUE"),
