@@ -2,14 +2,17 @@
 
 import asyncio
 import base64
+import contextlib
 import datetime
 import io
 import json
 import re
 import struct
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 from dialects.e2b_sdk import e2b, interpreter, pointed_at, printed
 from harness import ROOT, wait_until
@@ -199,6 +202,30 @@ def test_a_sandbox_that_is_paused_without_its_memory_keeps_its_files(box):
     box.pause(mode="filesystem")
     box.connect()
     assert box.run_code("open('n').read(), 'x' in dir()").text == "('7', False)"
+
+
+def test_a_file_that_is_written_after_one_of_several_connects_is_kept(box):
+    box.commands.run("head -c 100M /dev/zero | tr '\\0' x >slow-to-copy")
+    box.run_code("x = 6")
+    box.pause(mode="filesystem")
+
+    def connect_and_write(number):
+        time.sleep(number * 0.03)
+        Sandbox.connect(box.sandbox_id).files.write(f"new/{number}", "")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(connect_and_write, range(4)))
+    assert [entry.name for entry in box.files.list("new")] == ["0", "1", "2", "3"]
+
+
+def test_a_reboot_is_finished_though_its_client_leaves(server, box):
+    box.commands.run("head -c 100M /dev/zero | tr '\\0' x >slow-to-copy")
+    box.commands.run("sleep 600", background=True)
+    box.pause(mode="filesystem")
+    with contextlib.suppress(httpx.ReadTimeout):
+        server.http.post(f"/sandboxes/{box.sandbox_id}/connect", json={}, timeout=0.03)
+    wait_until(lambda: box.get_info().state == "running")
+    assert box.commands.list() == []
 
 
 # Code

@@ -94,13 +94,20 @@ static gboolean connect_to(E2bSandbox *sandbox, const json_t *body, GError **err
 void api_connect(Request *request)
 {
     E2bSandbox *sandbox = e2b_sandbox_find(request);
-    guint status = sandbox && sandbox->is_paused ? 201 : 200;
     g_autoptr(GError) error = NULL;
 
-    if (sandbox && connect_to(sandbox, request->json, &error))
+    if (!sandbox)
+        return;
+    /* Stopping when the client leaves would leave a reboot half done. */
+    fiber_shield(TRUE);
+    turnstile_enter(&sandbox->connects, NULL);
+    guint status = sandbox->is_paused ? 201 : 200;
+
+    if (connect_to(sandbox, request->json, &error))
         request_reply_json(request, status, view_of_sandbox(request, sandbox));
-    else if (sandbox)
+    else
         request_fail(request, error);
+    turnstile_leave(&sandbox->connects);
 }
 
 /* As e2b_sandbox_find(), but a paused one is refused, with `status`. */

@@ -31,6 +31,7 @@ typedef struct {
     gboolean must_reboot; /* it was paused without its memory */
     gint64 ends_us;       /* since the epoch: when it will stop running, or did */
     Timer *timer;
+    Turnstile connects; /* so that nobody is let in while a reboot could still undo their work */
 
     char *home;       /* see shell_files_resolve() */
     GQueue contexts;  /* of CodeContext, oldest first */

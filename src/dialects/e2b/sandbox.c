@@ -87,11 +87,13 @@ static gboolean reboot(E2bSandbox *sandbox, GError **error)
 gboolean e2b_sandbox_resume(E2bSandbox *sandbox, gboolean keeps_memory, gint64 timeout_ms,
                             GError **error)
 {
-    gboolean must_reboot = sandbox->must_reboot || !keeps_memory;
+    /* While this is set, `autoResume` lets no request in. */
+    sandbox->must_reboot |= !keeps_memory;
+    gboolean is_ready = !sandbox->must_reboot || reboot(sandbox, error);
 
-    /* If this fails, the next attempt gets the sandbox as it is, which is better than none. */
+    /* After a failure, the next attempt gets the sandbox as it is, which is better than none. */
     sandbox->must_reboot = FALSE;
-    if (must_reboot && !reboot(sandbox, error))
+    if (!is_ready)
         return FALSE;
     sandbox->is_paused = FALSE;
     e2b_sandbox_set_timeout(sandbox, timeout_ms);
@@ -113,8 +115,9 @@ static E2bSandbox *sandbox_new_with(const json_t *terms)
 {
     E2bSandbox *sandbox = g_new(E2bSandbox, 1);
 
-    *sandbox =
-        (E2bSandbox){ .terms = json_deep_copy(terms), .timer = timer_new(on_time_over, sandbox) };
+    *sandbox = (E2bSandbox){ .terms = json_deep_copy(terms),
+                             .timer = timer_new(on_time_over, sandbox),
+                             .connects.room = 1 };
     return sandbox;
 }
 
