@@ -41,6 +41,7 @@ typedef struct {
     gsize weight;
     void (*finished)(Execution *execution);
     GDestroyNotify free_data;
+    gboolean (*is_wanted)(const Execution *execution);
 } Record;
 
 static char *key_new(const char *owner, const char *id)
@@ -184,7 +185,10 @@ static void on_done(Result *result, void *data)
         record->finished(execution);
     waiters_wake(&execution->waiters);
     g_clear_pointer(&record->session, session_release);
-    keep_outcome(record->executions, record);
+    if (!record->is_wanted || record->is_wanted(execution))
+        keep_outcome(record->executions, record);
+    else
+        g_tree_remove(record->executions->records, record->key);
 }
 
 static void relieve(void *data)
@@ -242,6 +246,7 @@ Execution *executions_start(Executions *executions, const ExecutionOptions *spec
         .link.data = record,
         .finished = spec->finished,
         .free_data = spec->free_data,
+        .is_wanted = spec->is_wanted,
     };
     for (Stream stream = 0; stream < N_STREAMS && spec->keeps_output; stream++)
         record->execution.output[stream] = g_string_new(NULL);

@@ -22,6 +22,8 @@ typedef struct {
     void *data;
     void (*finished)(Execution *execution); /* before its waiters wake */
     GDestroyNotify free_data;
+    /* Asked once it has finished. If the answer is no, it is forgotten at once. */
+    gboolean (*is_wanted)(const Execution *execution);
 } ExecutionOptions;
 
 /* Its fields are read-only. */

@@ -15,7 +15,9 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 from dialects.e2b_sdk import e2b, interpreter, pointed_at, printed
-from harness import ROOT, wait_until
+from footprint import sum_fields
+from harness import ROOT, UNSANITIZED, wait_until
+from server import serve
 
 Sandbox = interpreter.Sandbox
 WAIT_FOR_GO = "import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)\n"
@@ -434,6 +436,15 @@ def test_a_background_command_outlives_its_client_and_takes_input(box):
     assert box.commands.list() == []
     with pytest.raises(e2b.NotFoundException):
         box.commands.connect(cat.pid)
+
+
+def test_the_output_of_a_command_that_nobody_follows_is_let_go():
+    with serve(binary=UNSANITIZED) as server, pointed_at(server), e2b.Sandbox.create() as box:
+        loud = box.commands.run("read; head -c 60M /dev/zero", background=True, stdin=True)
+        loud.disconnect()
+        box.commands.close_stdin(loud.pid)
+        wait_until(lambda: box.commands.list() == [])
+        wait_until(lambda: sum_fields(server.process.pid, "status", "RssAnon") >> 10 < 40)
 
 
 def test_a_command_is_killed_terminated_or_timed_out(server, box):

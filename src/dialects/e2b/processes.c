@@ -165,6 +165,11 @@ static void on_finished(Execution *execution)
     g_clear_pointer(&process->view, json_decref);
 }
 
+static gboolean has_readers(const Execution *execution)
+{
+    return ((Process *)execution->data)->readers > 0;
+}
+
 static void process_free(void *data)
 {
     g_autofree Process *process = data;
@@ -200,8 +205,9 @@ static Execution *start(Request *request, E2bSandbox *sandbox, const json_t *mes
                         GError **error)
 {
     g_autofree char *id = g_strdup_printf("%u", ++sandbox->serial);
-    ExecutionOptions options = { sandbox->session->id, id, .keeps_output = TRUE,
-                                 .finished = on_finished, .free_data = process_free };
+    ExecutionOptions options = { sandbox->session->id,      id,
+                                 .keeps_output = TRUE,      .finished = on_finished,
+                                 .free_data = process_free, .is_wanted = has_readers };
     const json_t *config = json_object_get(message, "process");
     gboolean has_stdin = TRUE;
     const char *tag = NULL;
