@@ -418,6 +418,15 @@ def test_a_command(box):
     assert (failure.value.exit_code, failure.value.stderr) == (3, "why\n")
 
 
+def test_a_commands_variables_do_not_change_where_it_starts(box):
+    for home in "/tmp", "/tmp/not-yet":
+        assert box.commands.run("echo ~ $PWD", envs={"HOME": home}).stdout == f"{home} /home/user\n"
+    for cwd in "d", "-":
+        box.files.make_dir(cwd)
+        done = box.commands.run("pwd", cwd=cwd, envs={"CDPATH": "/home/user"})
+        assert done.stdout == f"/home/user/{cwd}\n"
+
+
 def test_long_output_is_whole(box):
     assert box.commands.run("seq 400000").stdout.split() == [str(n + 1) for n in range(400000)]
 

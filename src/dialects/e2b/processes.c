@@ -14,9 +14,13 @@ enum {
 /*
  * The shell becomes the command, so the line that it prints first is the command's pid. The SDKs
  * ask for a login shell, which would complain that Landlock keeps it from the host's profile.
+ *
+ * $1 is the directory. `cd` gets it as an absolute path, or might print it before the pid. $2 is
+ * the command's own HOME, if it has one, which has no bearing on where it starts.
  */
 static const char start_script[] =
-    "cd && case $1 in '~'|'~/'*) cd \".${1#?}\";; *) cd -- \"$1\";; esac || exit; shift;"
+    "case $1 in /*) cd \"$1\";; '~'|'~/'*) cd \"$HOME${1#?}\";; *) cd \"$HOME/$1\";; esac || exit;"
+    "HOME=${2:-$HOME}; shift 2;"
     "if [ \"$1 $2\" = '/bin/bash -l' ] && [ -e /etc/profile ] && ! true 2>&- </etc/profile;"
     "then shift; set -- /bin/bash --noprofile \"$@\"; fi;"
     "echo $$; exec \"$@\"";
@@ -193,7 +197,8 @@ static Job *read_command(const Request *request, const json_t *config, GError **
         !json_read_string(config, "cwd", &cwd, error))
         return NULL;
     g_strv_builder_add_many(words, "/bin/sh", "-c", start_script, "sh", cwd && *cwd ? cwd : ".",
-                            program, NULL);
+                            g_environ_getenv(job->environment, "HOME") ?: "", program, NULL);
+    job->environment = g_environ_unsetenv(job->environment, "HOME");
     if (arguments)
         g_strv_builder_addv(words, (const char **)arguments);
     job->command = g_strv_builder_end(words);
