@@ -551,6 +551,15 @@ def test_directories(box):
             use("f/g")
 
 
+def test_file_calls_do_not_depend_on_the_sandboxs_path():
+    with e2b.Sandbox.create(envs={"PATH": "/opt/mine"}) as box:
+        box.files.write("d/a", "text", gzip=True)
+        box.files.rename("d/a", "d/b")
+        assert [entry.name for entry in box.files.list("d")] == ["b"]
+        box.files.remove("d")
+        assert not box.files.exists("d")
+
+
 def test_the_limits_of_a_small_server(small_server):
     with pointed_at(small_server), Sandbox.create() as box:
         with pytest.raises(e2b.NotEnoughSpaceException):

@@ -102,8 +102,9 @@ static json_t *carry_out(const Request *request, E2bSandbox *sandbox, const Oper
 
     if (!second)
         return NULL;
-    g_autoptr(Job) job = translate_command(
-        (const char *[]){ "/bin/sh", "-c", operation->script, "sh", first, second, NULL });
+    g_autofree char *script = g_strconcat(WITH_SYSTEM_TOOLS, operation->script, NULL);
+    g_autoptr(Job) job =
+        translate_command((const char *[]){ "/bin/sh", "-c", script, "sh", first, second, NULL });
 
     job->whole_output = e2b_is_local(request);
     g_autoptr(Result) result =

@@ -9,7 +9,8 @@
 #include "http/syntax.h"
 
 /* It is unpacked in the sandbox, whose limits then apply to what comes out. */
-static const char gunzip_script[] = "mkdir -p -- \"${1%/*}/\" && exec gzip -dc >\"$1\"";
+static const char gunzip_script[] =
+    WITH_SYSTEM_TOOLS "mkdir -p -- \"${1%/*}/\" && exec gzip -dc >\"$1\"";
 
 static char *resolve(const Request *request, E2bSandbox *sandbox, const char *verb,
                      const char *path, GError **error)
