@@ -562,8 +562,10 @@ def test_file_calls_do_not_depend_on_the_sandboxs_path():
 
 def test_the_limits_of_a_small_server(small_server):
     with pointed_at(small_server), Sandbox.create() as box:
-        with pytest.raises(e2b.NotEnoughSpaceException):
-            box.files.write("large", bytes(9 << 20))
+        for gzip in False, True:
+            with pytest.raises(e2b.NotEnoughSpaceException):
+                box.files.write("large", bytes(9 << 20), gzip=gzip)
+            assert not box.files.exists("large")
         box.commands.run("touch $(seq 1000)")
         assert len(box.files.list(".")) == 1000
         with pytest.raises(e2b.SandboxException, match="-memory"):

@@ -8,9 +8,13 @@
 #include "dialects/e2b/e2b.h"
 #include "http/syntax.h"
 
-/* It is unpacked in the sandbox, whose limits then apply to what comes out. */
+/*
+ * It is unpacked in the sandbox, whose limits then apply to what comes out. As with any upload, a
+ * failure leaves no part of the file.
+ */
 static const char gunzip_script[] =
-    WITH_SYSTEM_TOOLS "mkdir -p -- \"${1%/*}/\" && exec gzip -dc >\"$1\"";
+    WITH_SYSTEM_TOOLS "mkdir -p -- \"${1%/*}/\" && exec >\"$1\" || exit; LC_ALL=C gzip -dc && exit;"
+                      "[ -L \"$1\" ] || [ ! -f \"$1\" ] || rm -f \"$1\"; exit 1";
 
 static char *resolve(const Request *request, E2bSandbox *sandbox, const char *verb,
                      const char *path, GError **error)
@@ -125,7 +129,7 @@ void transfer_upload(Request *request)
     }
     if (!error)
         request_reply_json(request, 200, g_steal_pointer(&stored));
-    else if (error->code == ERROR_TOO_LARGE)
+    else if (error->code == ERROR_TOO_LARGE || g_str_has_suffix(error->message, g_strerror(ENOSPC)))
         request_fail_with(request, 507, "too_large", "%s", error->message);
     else
         e2b_fail(request, sandbox, error);
