@@ -402,6 +402,12 @@ def test_bash_keeps_its_state_from_cell_to_cell(box):
     assert printed(bash("echo $n")) == "4\n"
 
 
+def test_bash_keeps_its_state_whatever_its_options_for_patterns(box):
+    box.run_code("uid=6; shopt -u extglob; shopt -s nocasematch", language="bash")
+    after = box.run_code("echo $uid; shopt -p extglob", language="bash")
+    assert (after.logs.stdout, after.logs.stderr) == (["6\nshopt -u extglob\n"], [])
+
+
 # Commands
 
 

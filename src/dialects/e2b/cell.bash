@@ -14,7 +14,7 @@ e2b_save() {
         for e2b_name in "${e2b_inherited[@]}"; do
             [[ -v $e2b_name ]] || printf 'unset %s\n' "$e2b_name"
         done
-        mapfile -t e2b_names < <(compgen -v -X "$e2b_own")
+        mapfile -t e2b_names < <(shopt -s extglob; shopt -u nocasematch; compgen -v -X "$e2b_own")
         declare -p -- "${e2b_names[@]}"
         shopt -p
         declare -f
