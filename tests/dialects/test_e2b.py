@@ -408,6 +408,14 @@ def test_bash_keeps_its_state_whatever_its_options_for_patterns(box):
     assert (after.logs.stdout, after.logs.stderr) == (["6\nshopt -u extglob\n"], [])
 
 
+def test_bash_keeps_its_earlier_state_when_the_disk_is_full(small_server):
+    with pointed_at(small_server), Sandbox.create() as box:
+        box.run_code("x=6", language="bash")
+        full = box.run_code("cat /dev/zero >/tmp/all 2>&-", language="bash")
+        assert printed(box.run_code("rm /tmp/all; echo $x", language="bash")) == "6\n"
+        assert "variables cannot be saved" in full.logs.stderr[0]
+
+
 # Commands
 
 

@@ -20,8 +20,9 @@ e2b_save() {
         declare -f
         alias -p
         printf 'umask %s\n' "$(umask)"
-    } >"$e2b_state.new"
-    PATH=/usr/bin:/bin mv -f -- "$e2b_state.new" "$e2b_state"
+    } 2>/dev/null >|"$e2b_state.new" &&
+        PATH=/usr/bin:/bin mv -f -- "$e2b_state.new" "$e2b_state" ||
+        echo "cinderbox: This cell's variables cannot be saved; the disk may be full." >&2
     exit "$e2b_status"
 }
 
