@@ -416,6 +416,12 @@ def test_bash_keeps_its_earlier_state_when_the_disk_is_full(small_server):
         assert "variables cannot be saved" in full.logs.stderr[0]
 
 
+def test_bash_keeps_the_state_of_a_cell_that_has_its_own_exit_trap(box):
+    trapped = box.run_code("x=6; trap 'echo bye $?' EXIT; false", language="bash")
+    assert (trapped.logs.stdout, trapped.error.value) == (["bye 1\n"], "1")
+    assert printed(box.run_code("echo $x", language="bash")) == "6\n"
+
+
 # Commands
 
 

@@ -23,6 +23,7 @@ e2b_save() {
     } 2>/dev/null >|"$e2b_state.new" &&
         PATH=/usr/bin:/bin mv -f -- "$e2b_state.new" "$e2b_state" ||
         echo "cinderbox: This cell's variables cannot be saved; the disk may be full." >&2
+    e2b_save() { :; } # or the trap would save again
     exit "$e2b_status"
 }
 
