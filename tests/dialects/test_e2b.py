@@ -118,6 +118,15 @@ def test_a_paused_sandbox_loses_nothing(box):
     assert cat.kill()
 
 
+def test_a_command_goes_on_while_its_sandbox_is_paused(box):
+    command = box.commands.run("sleep 1; echo late | tee n", background=True)
+    box.pause()
+    assert command.wait().stdout == "late\n"
+    assert box.connect().files.read("n") == "late\n"
+    with pytest.raises(e2b.NotFoundException):
+        box.commands.connect(command.pid)
+
+
 def test_a_sandbox_pauses_at_its_timeout_and_resumes_on_use():
     with Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": True}) as box:
         box.run_code("x = 6")
