@@ -14,6 +14,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -172,6 +173,13 @@ int open(const char *path, int flags, ...)
     return fd < 0 && (errno == ENOENT || errno == EACCES) ? open_without_proc(path, flags) : fd;
 }
 
+static bool leads_into_etc(const char *path)
+{
+    char real[PATH_MAX];
+
+    return strncmp(realpath(path, real) ?: path, "/etc/", strlen("/etc/")) == 0;
+}
+
 FILE *fopen(const char *path, const char *mode)
 {
     static FILE *(*libc_fopen)(const char *, const char *);
@@ -183,8 +191,8 @@ FILE *fopen(const char *path, const char *mode)
     FILE *file = libc_fopen(path, mode);
 
     /* Landlock refuses what namespaces leave out, and Node stops at a refused openssl.cnf. */
-    if (!file && errno == EACCES && mode[0] == 'r' && strncmp(path, "/etc/", strlen("/etc/")) == 0)
-        errno = ENOENT;
+    if (!file && errno == EACCES && mode[0] == 'r')
+        errno = leads_into_etc(path) ? ENOENT : EACCES;
     return file;
 }
 

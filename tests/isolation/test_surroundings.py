@@ -186,6 +186,18 @@ def test_what_sizes_itself_finds_the_sandboxs_memory(host, asker):
     assert result["stdout"] == f"{500 << 20}\n", result
 
 
+def test_the_hosts_configuration_is_absent_to_c_libraries_even_through_a_link(host):
+    code = (
+        "import ctypes, os\n"
+        "libc = ctypes.CDLL(None, use_errno=True)\n"
+        "os.symlink('/etc/ssl/openssl.cnf', 'link')\n"
+        "for path in b'/etc/ssl/openssl.cnf', b'link':\n"
+        "    print(libc.fopen(path, b'r'), ctypes.get_errno())"
+    )
+    (result,) = host.batch([{"code": code}])
+    assert result["stdout"] == f"0 {errno.ENOENT}\n" * 2, result
+
+
 def test_joblib_and_the_standard_streams_work_without_proc(host):
     pytest.importorskip("psutil")
     code = (
