@@ -310,7 +310,7 @@ class _Flight:
                 request = await self._client._request("/v1/run", job)
                 exchange = await self._client._transport.start(request)
             self._sent[exchange.fd] = exchange, live, index, job.get("id")
-        except (Error, OSError, TypeError) as error:
+        except (Error, OSError, TypeError, ValueError, RecursionError) as error:
             self.results[index] = Result.from_error(error, job.get("id"))
 
     async def collect(self) -> None:

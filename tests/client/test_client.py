@@ -190,6 +190,19 @@ def test_map_keeps_the_order_and_goes_on_after_a_bad_job(client):
         list(client.map("print(1)"))
 
 
+def test_map_goes_on_after_a_job_that_cannot_be_encoded(client):
+    circular, deep = [], []
+    circular.append(circular)
+    for _ in range(100_000):
+        deep = [deep]
+    jobs = [
+        {"code": "1", "function": "f", "cases": [{"args": [], "returns": returns}]}
+        for returns in (circular, deep)
+    ]
+    results = client.map([*jobs, {"code": "1", "files": ["a\0"]}, "pass"])
+    assert [each.status for each in results] == ["rejected"] * 3 + ["ok"]
+
+
 @pytest.mark.parametrize(("concurrency", "overlap"), [(1, False), (2, True)])
 def test_map_runs_as_many_at_once_as_it_is_told(concurrency, overlap):
     code = "import time; print(time.time()); time.sleep(0.4); print(time.time())"
