@@ -160,9 +160,14 @@ class AsyncSession:
         return bytes(await self._send(Request("GET", _file(await self._path(), name))))
 
     async def download(self, name: str, destination: Source) -> Path:
-        """Copies a file out, to the path or into the directory `destination`."""
+        """Copies a file out, to the path or into the directory `destination`.
+
+        A `destination` that ends in `/` is a directory, and is made if it is missing.
+        """
         data = await self.read(name)
         path = Path(destination)
+        if os.fspath(destination).endswith(("/", os.sep)):
+            await offload(path.mkdir, parents=True, exist_ok=True)
         if path.is_dir():
             path /= Path(name).name
         await offload(path.write_bytes, data)

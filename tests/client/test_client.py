@@ -245,6 +245,13 @@ def test_a_session_keeps_variables_and_files(client, tmp_path):
         session.run("x")
 
 
+def test_a_destination_that_ends_in_a_slash_is_a_directory(client, tmp_path):
+    with client.session(files={"a": b"1", "b": b"2"}, preload=[]) as session:
+        for name in "a", "b":
+            session.download(name, f"{tmp_path}/out/")
+    assert [(tmp_path / "out" / name).read_text() for name in "ab"] == ["1", "2"]
+
+
 def test_sessions_are_given_back(tmp_path):
     with Client(max_sessions=1) as client:
         with pytest.raises(FileNotFoundError), client.session(files=[tmp_path / "absent"]):
