@@ -1,5 +1,6 @@
 """The server that a client starts for itself."""
 
+import contextlib
 import os
 import shutil
 import socket
@@ -108,17 +109,23 @@ class PrivateServer(Address):
         super().__init__(_new_url(), token)
         self._command = [_find_binary(), "serve", "--exit-with-stdin", *_to_arguments(options)]
         self._environment = _environment(options, token)
+        self._directory = ""
+        with contextlib.suppress(OSError):  # it has been removed
+            self._directory = os.getcwd()
         self._lock = threading.Lock()
         self._start()
 
     def _start(self) -> None:
         self.url = _new_url()
+        # Where the first one started, since an option may be a relative path.
+        directory = self._directory if os.access(self._directory, os.X_OK) else None
         command = [*self._command, "--listen", self.url]
         # In a session of its own, so that Ctrl-C interrupts a call and leaves the server be.
         self._process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            cwd=directory,
             env=self._environment,
             bufsize=0,
             start_new_session=True,
@@ -133,12 +140,17 @@ class PrivateServer(Address):
             raise ConfigurationError(f"the server did not start within {_START_SECONDS} s")
         if not self._stdout.read(4096).startswith(b"listening on "):
             self._stop()
-            raise ConfigurationError(self._ask_why(command))
+            raise ConfigurationError(self._ask_why(command, directory))
 
-    def _ask_why(self, command: list[str]) -> str:
+    def _ask_why(self, command: list[str], directory: str | None) -> str:
         """Its stderr is ours, so that its warnings are seen. To quote it takes a second try."""
         again = subprocess.run(
-            command, input=b"", capture_output=True, env=self._environment, timeout=_START_SECONDS
+            command,
+            input=b"",
+            capture_output=True,
+            cwd=directory,
+            env=self._environment,
+            timeout=_START_SECONDS,
         )
         said = again.stderr.decode(errors="replace").strip().removeprefix("cinderbox: ")
         return said or f"the server exited with status {self._process.returncode}"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from cinderbox import Client, ConfigurationError, Error
-from harness import is_running, wait_until
+from harness import PYTHON, is_running, wait_until
 from server import TOKEN, serve
 
 
@@ -124,6 +124,16 @@ def test_a_server_that_died_is_replaced():
         wait_until(lambda: not is_running(pid))
         assert client.execute_code("print(1)")["stdout"] == "1\n"
         assert not path.exists()
+
+
+def test_a_relative_option_keeps_its_meaning_for_the_next_server(monkeypatch, tmp_path):
+    monkeypatch.chdir(Path(PYTHON).parent)
+    with Client(python=f"./{Path(PYTHON).name}") as client:
+        monkeypatch.chdir(tmp_path)
+        pid, _ = server_of(client)
+        os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: not is_running(pid))
+        assert client.run("print(1)").stdout == "1\n"
 
 
 def test_forks_share_the_server_and_leave_the_parent_its_session():
