@@ -125,17 +125,32 @@ async def invoke(function: Callable[..., Any], arguments: Mapping[str, Any]) -> 
             _blocking.reset(token)
     import asyncio
     import inspect
+    from concurrent.futures import CancelledError
 
-    if inspect.iscoroutinefunction(function):
-        return await function(**arguments)
-    value = await asyncio.wrap_future(_tasks.get().in_thread(lambda: function(**arguments)))
-    return await value if isinstance(value, Awaitable) else value
+    def call() -> Any:
+        try:
+            return function(**arguments)
+        except StopIteration as error:  # A future cannot hold one, and would never finish.
+            raise RuntimeError("coroutine raised StopIteration") from error
+
+    tasks = _tasks.get()
+    try:
+        if inspect.iscoroutinefunction(function):
+            return await function(**arguments)
+        value = await asyncio.wrap_future(tasks.in_thread(call))
+        return await value if isinstance(value, Awaitable) else value
+    except asyncio.CancelledError:
+        if tasks.is_closed:
+            raise
+        # The run goes on, so this is the function's own failure, as it is for a blocking caller.
+        raise CancelledError from None
 
 
 class Tasks:
     """Coroutines that go on beside their caller: in tasks, or for a blocking caller in threads."""
 
     def __init__(self, most_threads: int) -> None:
+        self.is_closed = False
         self._most_threads = most_threads
         self._threads: Any = None
         self._running: set[Any] = set()
@@ -165,6 +180,7 @@ class Tasks:
 
     def close(self) -> None:
         """Cancels the tasks. A thread cannot be stopped, and is left to finish."""
+        self.is_closed = True
         for task in self._running:
             task.cancel()
         if self._threads:

@@ -135,6 +135,24 @@ def test_an_exception_crosses_without_its_traceback(run):
     assert result.stderr.count("File ") == 1
 
 
+def test_a_tool_that_raises_stop_iteration_is_answered(run):
+    def first():
+        return next(iter([]))
+
+    result = run("first()", tools=[first], timeout=5)
+    assert result.status == "error" and "StopIteration" in result.error
+
+
+def test_a_tool_that_awaits_a_cancelled_task_is_answered(run):
+    async def fetch():
+        task = asyncio.create_task(asyncio.sleep(PATIENCE))
+        task.cancel()
+        await task
+
+    result = run("fetch()", tools=[fetch], timeout=5)
+    assert result.status == "error" and result.exception.type == "CancelledError"
+
+
 @pytest.mark.parametrize(
     ("code", "error"),
     [
