@@ -131,14 +131,17 @@ def _read_offers(stream: IO[bytes]) -> dict[str, _Offer]:
 def _choose(wanted: list[Requirement], offers: dict[str, _Offer]) -> list[_Offer]:
     """As pip does, this leaves alone whatever is there in a version that will do."""
     installed, chosen = _packages.installed(), {}
-    needs = [*wanted, *(need for each in wanted if each.extras for need in offers[each.name].needs)]
+    needs = list(wanted)
     for need in needs:
         offer = offers.get(need.name)
         # The installer has weighed the markers: a need that it has not met does not apply here.
-        applies = offer and need.allows(offer.version) and need.name not in chosen
-        if offer and applies and not need.allows(installed.get(need.name)):
+        if not offer or not need.allows(offer.version):
+            continue
+        if is_missing := not need.allows(installed.get(need.name)):
             chosen[need.name] = offer
-            needs += offer.needs
+        # What is there may still lack the dependencies of an extra.
+        if is_missing or need.extras:
+            needs += [each for each in offer.needs if each not in needs]
     return [chosen[name] for name in sorted(chosen)]
 
 

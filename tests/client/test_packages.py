@@ -434,6 +434,13 @@ def test_a_dependency_is_replaced_only_if_it_has_to_be(cells, index):
     assert "already satisfied" in cells("!pip install alpha==1.0")["stdout"]
 
 
+def test_an_extra_of_an_installed_dependency_is_installed(cells, index):
+    index.add_wheel("base", requires=["gamma; extra == 'fast'", "base[fast]; extra == 'all'"])
+    index.add_wheel("app", requires=["base[all]"])
+    assert cells("!pip install base")["stdout"] == "Successfully installed base-1.0\n"
+    assert cells("!pip install app")["stdout"] == "Successfully installed app-1.0 gamma-1.0\n"
+
+
 def test_a_cells_packages_are_installed_outside_its_time(cells, index):
     cells("x = 1")
     index.open.clear()
