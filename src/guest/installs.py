@@ -119,7 +119,9 @@ class _Offer:
         self.paths = _recorded_paths(texts.get(f"{directory}/RECORD", ""))
         header = texts.get(f"{directory}/METADATA", "").partition("\n\n")[0]
         lines = re.findall(r"^Requires-Dist:(.*)", header, re.MULTILINE)
-        self.needs = [need for need in map(parse, lines) if need]
+        # The installer knows more ways to spell a version. For those, any version will do.
+        needs = (parse(line) or parse(re.split(r"[=~!<>]", line)[0]) for line in lines)
+        self.needs = [need for need in needs if need]
 
 
 def _read_offers(stream: IO[bytes]) -> dict[str, _Offer]:

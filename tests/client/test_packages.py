@@ -441,6 +441,12 @@ def test_an_extra_of_an_installed_dependency_is_installed(cells, index):
     assert cells("!pip install app")["stdout"] == "Successfully installed app-1.0 gamma-1.0\n"
 
 
+@pytest.mark.parametrize("need", ["gamma===1.0", "gamma>=v1.0", "gamma (>=1.0-beta.1)"])
+def test_a_dependency_is_installed_whatever_the_spelling_of_its_version(cells, index, need):
+    index.add_wheel("app", requires=[need])
+    assert cells("!pip install app")["stdout"] == "Successfully installed app-1.0 gamma-1.0\n"
+
+
 def test_a_cells_packages_are_installed_outside_its_time(cells, index):
     cells("x = 1")
     index.open.clear()
