@@ -26,6 +26,7 @@ _ARGUMENTS = rf"(?:{_QUOTED}|[<>]=|\\\n|(?! \d>| #)[^;&|<>()\n])*"
 _IN_A_LINE = re.compile(
     rf"{_QUOTED}|(?P<before>(?:^|[;&|(\n]) *)(?P<install>{_INSTALL})(?P<arguments>{_ARGUMENTS})"
 )
+_CD = re.compile(rf"(?:^|[;&(\n]) *cd +((?:{_QUOTED}|[^\s;&|'\"\\])+)")
 
 _HARMLESS = re.compile(
     r"-[qUv]+|--(quiet|verbose|upgrade|user|system|pre|prefer-binary|force-reinstall|no-cache(-dir)?"
@@ -122,6 +123,13 @@ def _answer(arguments: list[str], directory: str) -> str | None:
     return f"printf %s {shlex.quote(report)}"
 
 
+def _directory_after(commands: str, directory: str) -> str:
+    """Where the shell is once it has run them. A subshell that has ended does not move it."""
+    for word in _CD.findall(re.sub(r"\([^()]*\)", "", commands)):
+        directory = os.path.join(directory, os.path.expanduser(shlex.split(word)[0]))
+    return directory
+
+
 def _rewrite(line: str, directory: str = "") -> str:
     def replace(match: re.Match[str]) -> str:
         # Only the shell can expand a variable.
@@ -131,9 +139,8 @@ def _rewrite(line: str, directory: str = "") -> str:
             arguments = shlex.split(match["arguments"].replace("\\\n", " "))
         except ValueError:
             return match[0]
-        answer = _answer(
-            [*re.findall(r" (-\S+)", match["install"].replace(" -m ", " ")), *arguments], directory
-        )
+        options = re.findall(r" (-\S+)", match["install"].replace(" -m ", " "))
+        answer = _answer([*options, *arguments], _directory_after(line[: match.start()], directory))
         return match["before"] + answer if answer else match[0]
 
     # A here-document may hold a script that is only being written.

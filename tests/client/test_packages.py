@@ -447,6 +447,14 @@ def test_a_dependency_is_installed_whatever_the_spelling_of_its_version(cells, i
     assert cells("!pip install app")["stdout"] == "Successfully installed app-1.0 gamma-1.0\n"
 
 
+def test_requirements_are_read_after_cd(cells):
+    cells("!mkdir 'my app'; echo gamma > 'my app/r.txt'; echo alpha > r.txt")
+    said = cells("!cd 'my app' && pip install -r r.txt")["stdout"]
+    assert said == "Successfully installed gamma-1.0\n"
+    said = cells("!(cd 'my app' && true); pip install -r r.txt")["stdout"]
+    assert said == "Successfully installed alpha-2.0\n"
+
+
 def test_a_cells_packages_are_installed_outside_its_time(cells, index):
     cells("x = 1")
     index.open.clear()
