@@ -30,6 +30,8 @@ def make_job(problem: Problem, **solution: str) -> Any:
     fields = json.loads(problem) if isinstance(problem, str) else problem
     # A table of mixed problems gives each row every column, with None in those that it lacks.
     job = {name: value for name, value in fields.items() if value is not None}
+    if "code" in job:
+        raise ValueError("a problem cannot have 'code', since the reply is the solution")
     if "test" in job:
         job["isolate_test"] = True
     elif "cases" not in job:

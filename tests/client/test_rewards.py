@@ -59,6 +59,7 @@ def test_a_compile_error_in_another_language_is_a_reward_of_zero(rewards):
         {"test": "assert ("},
         {"test": "assert pow(2, 3)"},
         {**TEST, "timout": 1},
+        {**TEST, "code": "def add(a, b): return a + b"},
         {"setup": "x = 1"},
         {**TEST, "setup": "import absent_module.x"},
         {**TEST, "setup": "1 / 0"},
