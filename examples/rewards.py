@@ -85,10 +85,17 @@ def rewards(replies: Sequence[str], problems: Sequence[Problem]) -> list[float]:
     return list(map(score, jobs, results))
 
 
+def text_of(completion: Any) -> str:
+    """A completion is text, or messages of which the last is the answer. That may be in parts."""
+    content = completion if isinstance(completion, str) else completion[-1].get("content") or ""
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for part in content if part["type"] == "text")
+
+
 def code_reward(completions: Sequence[Any], problem: Sequence[Problem], **_: Any) -> list[float]:
-    """For TRL. A completion is text, or messages of which the last is the answer."""
-    texts = [each if isinstance(each, str) else each[-1].get("content") for each in completions]
-    return rewards([text or "" for text in texts], problem)
+    """For TRL."""
+    return rewards([text_of(each) for each in completions], problem)
 
 
 def compute_score(

@@ -32,6 +32,12 @@ def test_trl_passes_text_or_messages_and_every_column(rewards):
         assert rewards.code_reward(completions=completions, **others) == [1, 0, 0, 0, 0, 0]
 
 
+def test_a_message_may_come_in_parts(rewards):
+    parts = [[{"type": "text", "text": text}] for text in (RIGHT, WRONG)]
+    completions = [[{"role": "assistant", "content": each}] for each in (*parts, None)]
+    assert rewards.code_reward(completions=completions, problem=[TEST] * 3) == [1, 0, 0]
+
+
 def test_verl_passes_one_sample_or_a_batch(rewards):
     truth = json.dumps(TEST)
     one = {"data_source": "code", "ground_truth": truth, "extra_info": None}
