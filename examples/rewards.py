@@ -63,7 +63,8 @@ def check_setup(job: Any) -> None:
     """Runs it alone, where no solution can be the cause of its failure."""
     shared = {name: job[name] for name in ("files", "packages", "environment") if name in job}
     stdin = job["cases"][0].get("stdin") if "cases" in job else job.get("stdin")
-    alone: Any = {"code": job["setup"], "stdin": stdin, "timeout": job["timeout"], **shared}
+    code = job["setup"] + "\npass"  # a program of comments alone would be rejected
+    alone: Any = {"code": code, "stdin": stdin, "timeout": job["timeout"], **shared}
     [probe] = run_all([alone])
     if not probe.success:
         raise ValueError(f"a problem's setup fails: {probe.error}")

@@ -77,6 +77,11 @@ def test_a_faulty_problem_is_no_reward_of_zero(rewards, problem):
         rewards.compute_score("code", RIGHT, problem)
 
 
+def test_a_solution_cannot_make_a_sound_problem_look_faulty(rewards):
+    reply = f"import sys; print('job_setup.py', file=sys.stderr)\n{WRONG}"
+    assert rewards.rewards([reply], [{**TEST, "setup": "# Nothing to set up."}]) == [0]
+
+
 def test_unavailable_is_tried_again_and_is_no_reward_of_zero(rewards, client, tmp_path):
     with cinderbox.Client(f"unix:{tmp_path}/nobody", token="unused", patience=0.1) as down:
         rewards.client = iter([down, down, client, client]).__next__
