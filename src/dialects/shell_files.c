@@ -5,7 +5,7 @@
 #include "core/error.h"
 #include "core/memfile.h"
 
-static const char write_script[] =
+static const char write_script[] = WITH_SYSTEM_TOOLS
     "cd && case $1 in ?*/*[!/]) [ -d \"${1%/*}\" ] || mkdir -p -- \"${1%/*}\";; esac &&"
     "exec cat >\"$1\"";
 

@@ -6,6 +6,9 @@
 
 #include "dialects/translate.h"
 
+/* Starts a script of ours, whose tools may not be on the PATH that the sandbox was given. */
+#define WITH_SYSTEM_TOOLS "PATH=/usr/bin:/bin:$PATH; "
+
 /* A Job that copies its stdin to `path`, and makes directories as needed. */
 Job *shell_files_write_job(const char *path);
 

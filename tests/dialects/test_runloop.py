@@ -132,6 +132,15 @@ def test_mounts_and_launch_commands_come_before_running(sdk):
         assert box.file.read(file_path="c") == "123\n"
 
 
+def test_a_devbox_works_whatever_its_path_is(sdk):
+    with sdk.devbox.create(
+        environment_variables={"PATH": "/opt/mine"},
+        file_mounts={"deep/a": "1"},
+        launch_parameters={"launch_commands": ["echo 2 >>deep/a"]},
+    ) as box:
+        assert box.cmd.exec("echo $0 $PATH $(<deep/a)").stdout() == "bash /opt/mine 12\n"
+
+
 def test_a_failed_launch_command_fails_the_devbox_and_is_in_its_log(api):
     box = api.create(launch_parameters={"launch_commands": ["echo no >&2; exit 7", "true"]}).id
     with pytest.raises(runloop.RunloopError, match="failure"):

@@ -11,8 +11,6 @@
 #define E2B_KIND "e2b"
 /* The SDKs choose by it what to send. This one has raw uploads, and no metadata on files. */
 #define ENVD_VERSION "0.5.7"
-/* Starts a script of ours, whose tools may not be on the PATH that the sandbox was given. */
-#define WITH_SYSTEM_TOOLS "PATH=/usr/bin:/bin:$PATH; "
 
 enum {
     E2B_DEFAULT_TIMEOUT_MS = 300 * 1000,

@@ -35,7 +35,7 @@ static gboolean read_params(Request *request, ExecuteParams *params, GError **er
 static Execution *start_execution(Request *request, Devbox *devbox, const ExecuteParams *params,
                                   GError **error)
 {
-    g_autoptr(Job) job = command_job(params->line);
+    g_autoptr(Job) job = command_job(devbox->launch, params->line);
     ExecutionOptions options = { .id = params->id };
 
     if (!execution_prepare(&options, job, params->attach_stdin, request, error))

@@ -35,12 +35,14 @@ gboolean launch_check_labels(const json_t *fields, GError **error)
                      MAX_VIEW_BYTES / 1024);
 }
 
-Job *command_job(const char *line)
+Job *command_job(const Launch *launch, const char *line)
 {
     /* On the same line, so that the shell's messages number the lines as the caller does. */
     g_autofree char *script = g_strconcat("cd; ", line, NULL);
+    /* The devbox's own PATH need not lead to the shell. */
+    const char *shell = g_environ_getenv(launch->environment, "PATH") ? "/bin/bash" : "bash";
 
-    return translate_command((const char *[]){ "bash", "-c", script, NULL });
+    return translate_command((const char *[]){ shell, "-c", script, "bash", NULL });
 }
 
 void step_free(void *data)
@@ -128,9 +130,9 @@ static gboolean read_commands(Launch *launch, const json_t *body, const json_t *
         !json_read_string(body, "entrypoint", &entrypoint, error))
         return FALSE;
     for (char **line = lines; line && *line && launch->steps.length <= MAX_STEPS; line++)
-        add_step(launch, command_job(*line), *line, SOURCE_SETUP);
+        add_step(launch, command_job(launch, *line), *line, SOURCE_SETUP);
     if (*entrypoint)
-        add_step(launch, command_job(entrypoint), entrypoint, SOURCE_ENTRYPOINT);
+        add_step(launch, command_job(launch, entrypoint), entrypoint, SOURCE_ENTRYPOINT);
     return TRUE;
 }
 

@@ -79,7 +79,7 @@ gboolean launch_check_labels(const json_t *fields, GError **error);
 void launch_free(void *launch);
 void step_free(void *step);
 /* A Job for a line of shell. */
-Job *command_job(const char *line);
+Job *command_job(const Launch *launch, const char *line);
 
 /* devbox.c */
 /* Takes `launch`, even if it fails as sessions_open() does. The Devbox is borrowed. */
