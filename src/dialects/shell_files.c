@@ -5,9 +5,10 @@
 #include "core/error.h"
 #include "core/memfile.h"
 
-static const char write_script[] = WITH_SYSTEM_TOOLS
-    "cd && case $1 in ?*/*[!/]) [ -d \"${1%/*}\" ] || mkdir -p -- \"${1%/*}\";; esac &&"
-    "exec cat >\"$1\"";
+static const char write_script[] =
+    WITH_SYSTEM_TOOLS "case $1 in /*) ;; *) cd;; esac &&"
+                      "case $1 in ?*/*[!/]) [ -d \"${1%/*}\" ] || mkdir -p -- \"${1%/*}\";; esac &&"
+                      "exec cat >\"$1\"";
 
 /* Without a leading "~/": relative paths start in the home directory anyway. */
 static const char *without_tilde(const char *path)

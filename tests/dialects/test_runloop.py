@@ -441,6 +441,13 @@ def test_a_missing_home_is_an_error_for_a_file_of_any_size(sdk, size):
         box.file.write(file_path="a", contents="x" * size)
 
 
+def test_a_mount_at_an_absolute_path_needs_no_home(sdk):
+    with sdk.devbox.create(
+        environment_variables={"HOME": "/tmp/mine"}, file_mounts={"/tmp/mine/a": "1"}
+    ) as box:
+        assert box.cmd.exec("pwd; cat a").stdout() == "/tmp/mine\n1"
+
+
 def test_a_small_file_is_written_as_a_command_would(sdk):
     with sdk.devbox.create(environment_variables={"HOME": "/tmp"}) as box:
         box.cmd.exec("touch script locked; chmod 750 script; chmod 0 locked; ln -s script link")
