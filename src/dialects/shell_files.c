@@ -5,10 +5,12 @@
 #include "core/error.h"
 #include "core/memfile.h"
 
+/* A failure leaves no part of the content. A link stays, and its target is left empty. */
 static const char write_script[] =
     WITH_SYSTEM_TOOLS "case $1 in /*) ;; *) cd;; esac &&"
                       "case $1 in ?*/*[!/]) [ -d \"${1%/*}\" ] || mkdir -p -- \"${1%/*}\";; esac &&"
-                      "exec cat >\"$1\"";
+                      "exec >\"$1\" || exit; cat && exit;"
+                      "[ -f \"$1\" ] && : >\"$1\" && [ ! -L \"$1\" ] && rm -f -- \"$1\"; exit 1";
 
 /* Without a leading "~/": relative paths start in the home directory anyway. */
 static const char *without_tilde(const char *path)

@@ -494,6 +494,13 @@ def test_file_errors_name_their_cause(small_box, tmp_path):
         small_box.file.upload(path="big", file=bytes(9 << 20))
 
 
+def test_an_upload_that_does_not_fit_leaves_nothing_behind_a_link(small_box):
+    small_box.cmd.exec("ln -s target link")
+    with pytest.raises(runloop.BadRequestError):
+        small_box.file.upload(path="link", file=bytes(9 << 20))
+    assert small_box.cmd.exec("readlink link; wc -c <target").stdout() == "target\n0\n"
+
+
 def test_the_server_stops_with_commands_waits_and_streams_open():
     with serve("--drain", 0.1) as server, connect(server, max_retries=0) as sdk:
         box = sdk.devbox.create(entrypoint="sleep 100")
