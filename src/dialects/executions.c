@@ -36,8 +36,8 @@ typedef struct {
     Session *session; /* these four only while it runs */
     Run *run;
     Reservation *reservation;
-    GList link;    /* in `running` */
     gsize printed; /* its part of the table's */
+    GList link;    /* in `running`, and then in `outcomes` */
     gsize weight;
     void (*finished)(Execution *execution);
     GDestroyNotify free_data;
@@ -111,7 +111,6 @@ Executions *executions_new(const Limits *limits)
 void executions_free(Executions *executions)
 {
     timer_free(executions->relief);
-    g_queue_clear(&executions->outcomes);
     g_queue_clear(&executions->names);
     g_tree_unref(executions->records);
     g_free(executions);
@@ -119,7 +118,7 @@ void executions_free(Executions *executions)
 
 static void forget_oldest_outcome(Executions *executions)
 {
-    Record *record = g_queue_pop_head(&executions->outcomes);
+    Record *record = g_queue_pop_head_link(&executions->outcomes)->data;
     char *key = g_strdup(record->key);
 
     /* A client that is slow to read it must not keep it in memory. */
@@ -140,7 +139,7 @@ static void keep_outcome(Executions *executions, Record *record)
             executions->weight + record->weight > executions->capacity))
         forget_oldest_outcome(executions);
     executions->weight += record->weight;
-    g_queue_push_tail(&executions->outcomes, record);
+    g_queue_push_tail_link(&executions->outcomes, &record->link);
 }
 
 static void on_output(Stream stream, const char *bytes, gsize size, void *data)
@@ -278,7 +277,7 @@ void executions_forget(Executions *executions, Execution *execution)
     Record *record = (Record *)execution;
 
     executions->weight -= record->weight;
-    g_queue_remove(&executions->outcomes, record);
+    g_queue_unlink(&executions->outcomes, &record->link);
     g_tree_remove(executions->records, record->key);
 }
 
@@ -301,6 +300,25 @@ GPtrArray *executions_list(Executions *executions, const char *owner)
     }
     g_ptr_array_sort(listed, compare_starts);
     return listed;
+}
+
+static gboolean is_never_wanted(const Execution *execution)
+{
+    return FALSE;
+}
+
+void executions_forget_owner(Executions *executions, const char *owner)
+{
+    g_autoptr(GPtrArray) listed = executions_list(executions, owner);
+
+    for (guint i = 0; i < listed->len; i++) {
+        Record *record = listed->pdata[i];
+
+        if (record->execution.result)
+            executions_forget(executions, &record->execution);
+        else
+            record->is_wanted = is_never_wanted;
+    }
 }
 
 Execution *execution_attach(Execution *execution, Request *request)

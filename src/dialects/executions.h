@@ -64,6 +64,8 @@ Execution *executions_find(Executions *executions, const char *owner, const char
 void executions_forget(Executions *executions, Execution *execution);
 /* A new array that borrows an owner's executions, oldest first. */
 GPtrArray *executions_list(Executions *executions, const char *owner);
+/* For an owner that nobody can name any more. What still runs is forgotten when it finishes. */
+void executions_forget_owner(Executions *executions, const char *owner);
 
 /* Keeps it for as long as the Request lasts, in the Request's `data`. Returns it. */
 Execution *execution_attach(Execution *execution, Request *request);

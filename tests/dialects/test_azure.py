@@ -8,7 +8,8 @@ from datetime import datetime
 
 import pytest
 import requests
-from harness import b64, wait_until
+from footprint import sum_fields
+from harness import UNSANITIZED, b64, wait_until
 from server import serve
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*langchain-azure-compute")
@@ -210,6 +211,16 @@ def test_a_repeated_operation_id_runs_once(session):
     session.value("n = 0")
     for _ in range(2):
         assert session.value("n += 1; n", headers={"operation-id": "same"}) == 1
+
+
+def test_the_results_of_a_deleted_session_are_let_go():
+    with serve("--max-output", "40M", binary=UNSANITIZED) as server:
+        session = Session(server)
+        for _ in range(2):
+            session.execute(shellCommand="yes $(seq 99) | head -c 35M", outputStreamsMaxLength=1)
+        session.execute(shellCommand="sleep 600", executionType="Asynchronous")
+        session.call("DELETE", "session")
+        wait_until(lambda: sum_fields(server.process.pid, "status", "RssAnon") >> 10 < 40)
 
 
 def test_an_operation_that_was_turned_away_can_be_repeated():

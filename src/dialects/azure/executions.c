@@ -229,6 +229,13 @@ static char *owner_new(const Session *session)
     return g_strdup_printf("%s %" G_GINT64_FORMAT, digest, session->created_us);
 }
 
+static void on_session_ended(Session *session)
+{
+    g_autofree char *owner = owner_new(session);
+
+    executions_forget_owner(session->data, owner);
+}
+
 static gboolean was_turned_away(const Execution *execution)
 {
     const Result *result = execution->result;
@@ -260,6 +267,8 @@ static Execution *start_once(Request *request, Session *session, GError **error)
     if (!spec.reservation)
         return NULL;
     spec.data = g_memdup2(&params->format, sizeof(AnswerFormat));
+    /* Here, because a session that has outlasted a restart is not opened again. */
+    session_adopt(session, &(SessionSpec){ .data = request->state, .ended = on_session_ended });
     return executions_start(request->state, &spec, session, params->job);
 }
 
