@@ -71,6 +71,19 @@ def test_a_stalled_reader_does_not_keep_a_displaced_output():
         assert server.http.get(target.removeprefix("GET ")).status_code == 410
 
 
+def test_the_commands_of_a_forgotten_devbox_go_with_it(server):
+    def repeat():
+        return box.http.post(f"{box.path}/execute", json={"command": "true", "command_id": "one"})
+
+    box = Devbox(server)
+    repeat()
+    box.http.post(f"{box.path}/shutdown")
+    assert repeat().status_code == 200
+    for _ in range(1024):
+        box.http.post(f"{Devbox(server).path}/shutdown")
+    assert repeat().status_code == 404
+
+
 def assert_fills(send):
     answers = [send() for _ in range(9)]
     assert [answer.status_code for answer in answers] == [200] * 8 + [429]

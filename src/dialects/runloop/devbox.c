@@ -57,6 +57,7 @@ static void remember_ended(Runloop *runloop, Devbox *devbox)
         return;
     Devbox *oldest = g_queue_pop_head(&runloop->ended);
 
+    executions_forget_owner(runloop->executions, oldest->id);
     g_queue_unlink(&runloop->by_age, &oldest->link);
     g_hash_table_remove(runloop->devboxes, oldest->id);
 }
