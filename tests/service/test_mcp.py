@@ -83,6 +83,17 @@ def test_stdio_is_given_a_csv_and_saves_a_chart(tmp_path, mode, version):
     assert saved == [b"mine", b"region,amount\nnorth,8\nsouth,4\n", chart]
 
 
+def test_the_model_is_told_which_files_are_not_saved(tmp_path):
+    async def scenario():
+        async with over_stdio("--out", tmp_path) as client:
+            assert "from write_file are not" in (await client.list_tools()).tools[0].description
+            await call(client, "write_file", path="input.txt", content="a")
+            await call(client, code="!cp input.txt output.txt")
+
+    asyncio.run(scenario())
+    assert [path.name for path in tmp_path.iterdir()] == ["output.txt"]
+
+
 def test_http_keeps_state_within_a_connection(server):
     async def scenario():
         async with over_http(server) as client, over_http(server, "legacy") as other:

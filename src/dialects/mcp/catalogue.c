@@ -22,8 +22,10 @@ static void append_files(GString *text, const McpHost *host, GStrv mounts)
             g_file_test(*path, G_FILE_TEST_IS_DIR) ? "/" : "", path[1] ? ", " : ".");
     }
     if (host->out)
-        g_string_append_printf(
-            text, " Charts, and files written there, are saved for the user in %s.", host->out);
+        g_string_append_printf(text,
+                               " Charts, and files that the code writes there, are saved for the "
+                               "user in %s; those from write_file are not.",
+                               host->out);
     briefing_append_mounts(text, mounts);
 }
 
