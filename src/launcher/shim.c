@@ -177,7 +177,7 @@ static bool leads_into_etc(const char *path)
 {
     char real[PATH_MAX];
 
-    return strncmp(realpath(path, real) ?: path, "/etc/", strlen("/etc/")) == 0;
+    return realpath(path, real) && strncmp(real, "/etc/", strlen("/etc/")) == 0;
 }
 
 FILE *fopen(const char *path, const char *mode)
