@@ -589,6 +589,15 @@ def test_file_calls_do_not_depend_on_the_sandboxs_path():
         assert not box.files.exists("d")
 
 
+def test_bash_cells_do_not_depend_on_the_sandboxs_path():
+    with Sandbox.create(envs={"PATH": "/opt/mine"}) as box:
+        bash = box.create_code_context(language="bash")
+        box.run_code("x=1", context=bash)
+        assert box.run_code("echo $x $PATH", context=bash).logs.stdout == ["1 /opt/mine\n"]
+        box.restart_code_context(bash)
+        assert box.run_code("echo ${x-unset}", context=bash).logs.stdout == ["unset\n"]
+
+
 def test_the_limits_of_a_small_server(small_server):
     with pointed_at(small_server), Sandbox.create() as box:
         for gzip in False, True:

@@ -2,7 +2,7 @@
 # The directory, variables, functions, aliases and options go on to the next cell, in a file.
 # With only an ID, it forgets them.
 e2b_state=${TMPDIR:-/tmp}/.bash-context-$1
-(($# > 1)) || exec rm -f -- "$e2b_state"
+(($# > 1)) || PATH=/usr/bin:/bin exec rm -f -- "$e2b_state"
 
 e2b_save() {
     { e2b_status=$?; set +eux; } 2>/dev/null
@@ -30,7 +30,7 @@ e2b_save() {
 shopt -s extglob expand_aliases
 e2b_own='@(e2b_*|_|BASH*|COMP_WORDBREAKS|DIRSTACK|EPOCH*|EUID|FUNCNAME|GROUPS|HISTCMD|LINENO|PIPESTATUS|PPID|PWD|?(S)RANDOM|SECONDS|SHELLOPTS|SHLVL|UID)'
 e2b_places=$HOME:$TMPDIR
-e2b_code=$(cat)
+e2b_code=$(PATH=/usr/bin:/bin cat)
 mapfile -t e2b_inherited < <(compgen -e)
 if [[ -e $e2b_state ]]; then
     . "$e2b_state"

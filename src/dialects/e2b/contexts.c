@@ -14,7 +14,8 @@ EMBED(cell_bash, "dialects/e2b/cell.bash");
  * On one line, so that the shell's messages number a cell's lines as its author does. It calls
  * e2b_save itself, because a cell may replace the trap that does so on exit.
  */
-#define RUN_BASH "bash", "-c", "eval \"shift; $1\"; eval \"$e2b_code\"; e2b_save", "bash", cell_bash
+#define RUN_BASH \
+    "/bin/bash", "-c", "eval \"shift; $1\"; eval \"$e2b_code\"; e2b_save", "bash", cell_bash
 
 #define DEFAULT_PYTHON "default"
 #define DEFAULT_BASH "default-bash"
