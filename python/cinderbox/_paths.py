@@ -22,7 +22,12 @@ command -p head -c "$3" <"$1" >"$2" || exit {errno.EIO}
 _WRITE = f"""
 [ -d "$1" ] && exit {errno.EISDIR}
 case $1 in */*) command -p mkdir -p -- "${{1%/*}}/" || exit {errno.EACCES} ;; esac
-{{ command -p cat <"$2" || exit {errno.ENOSPC}; }} >"$1" || exit {errno.EACCES}
+[ ! -e "$1" ] || [ -w "$1" ] || exit {errno.EACCES}
+trap 'command -p rm -f "$2.old"' EXIT
+[ -f "$1" ] && [ -r "$1" ] && {{ command -p cat <"$1" >"$2.old" || exit {errno.ENOSPC}; }}
+{{ command -p cat <"$2" && exit; true; }} >"$1" || exit {errno.EACCES}
+[ -f "$2.old" ] && command -p cat <"$2.old" >"$1"
+exit {errno.ENOSPC}
 """
 
 
@@ -58,6 +63,6 @@ async def read(session: AsyncSession, path: str, most_bytes: int = 2**62) -> byt
 
 
 async def write(session: AsyncSession, path: str, content: bytes) -> None:
-    """Makes directories as needed. Raises the OSError that open() would."""
+    """Makes directories as needed. Raises the OSError that open() would, and keeps an old file."""
     async with temporary(session, content) as copy:
         await _copy(session, _WRITE, path, copy)

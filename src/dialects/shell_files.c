@@ -5,12 +5,18 @@
 #include "core/error.h"
 #include "core/memfile.h"
 
-/* A failure leaves no part of the content. A link stays, and its target is left empty. */
-static const char write_script[] =
-    WITH_SYSTEM_TOOLS "case $1 in /*) ;; *) cd;; esac &&"
-                      "case $1 in ?*/*[!/]) [ -d \"${1%/*}\" ] || mkdir -p -- \"${1%/*}\";; esac &&"
-                      "exec >\"$1\" || exit; cat && exit;"
-                      "[ -f \"$1\" ] && : >\"$1\" && [ ! -L \"$1\" ] && rm -f -- \"$1\"; exit 1";
+/*
+ * Writes in place, to keep a file's mode and links. After a failure, a file that was there has its
+ * old content again, and a new one is removed, or left empty if a link leads to it.
+ */
+static const char write_script[] = WITH_SYSTEM_TOOLS
+    "case $1 in /*) ;; *) cd || exit;; esac;"
+    "case $1 in ?*/*[!/]) [ -d \"${1%/*}\" ] || mkdir -p -- \"${1%/*}\" || exit;; esac;"
+    "old=; trap '[ -z \"$old\" ] || rm -f \"$old\"' EXIT;"
+    "[ ! -f \"$1\" ] || { old=$(mktemp) && cat <\"$1\" >\"$old\"; } || exit;"
+    "exec >\"$1\" || exit; LC_ALL=C $2 && exit;"
+    "[ -f \"$1\" ] && cat \"${old:-/dev/null}\" >\"$1\" &&"
+    "[ -z \"$old\" ] && [ ! -L \"$1\" ] && rm -f -- \"$1\"; exit 1";
 
 /* Without a leading "~/": relative paths start in the home directory anyway. */
 static const char *without_tilde(const char *path)
@@ -20,10 +26,20 @@ static const char *without_tilde(const char *path)
     return has_tilde ? path + 1 + strspn(path + 1, "/") : path;
 }
 
-Job *shell_files_write_job(const char *path)
+static Job *write_through(const char *filter, const char *path)
 {
     return translate_command(
-        (const char *[]){ "/bin/sh", "-c", write_script, "sh", without_tilde(path), NULL });
+        (const char *[]){ "/bin/sh", "-c", write_script, "sh", without_tilde(path), filter, NULL });
+}
+
+Job *shell_files_write_job(const char *path)
+{
+    return write_through("cat", path);
+}
+
+Job *shell_files_gunzip_job(const char *path)
+{
+    return write_through("gzip -dc", path);
 }
 
 Result *shell_files_run(Session *session, Job *command, const char *verb, const char *path,

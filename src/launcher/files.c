@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "launcher/changes.h"
 #include "launcher/listing.h"
@@ -70,16 +71,39 @@ static int create_file(const Placing *placing, int parent_fd, const char **name,
     return openat(parent_fd, INCOMING, flags, mode);
 }
 
-/* As a shell's ">" does, this keeps the mode and the hard links of a file that is there. */
-static int create_or_truncate(int parent_fd, const char *name, mode_t mode)
+static bool has_room_to_replace(const Sandbox *sandbox, int parent_fd, const struct stat *old,
+                                uint64_t size)
 {
-    struct stat info;
+    int64_t blocks = ((int64_t)size + old->st_blksize - 1) / old->st_blksize;
+    int64_t growth_bytes = blocks * old->st_blksize - old->st_blocks * 512;
+    struct statvfs disk;
+
+    if (growth_bytes <= 0)
+        return true;
+    if (sandbox->polls_disk &&
+        sandbox->kind->file_bytes(sandbox) + growth_bytes > sandbox->plan.disk_bytes) {
+        errno = EFBIG;
+        return false;
+    }
+    errno = ENOSPC;
+    return fstatvfs(parent_fd, &disk) == 0 &&
+           (uint64_t)growth_bytes <= disk.f_bavail * disk.f_frsize;
+}
+
+/* As a shell's ">" does, this keeps the mode and the hard links of a file that is there. */
+static int create_or_truncate(const Sandbox *sandbox, int parent_fd, const char *name, mode_t mode,
+                              uint64_t size)
+{
+    struct stat old;
+    bool exists = fstatat(parent_fd, name, &old, AT_SYMLINK_NOFOLLOW) == 0;
 
     /* Checked first, because opening a FIFO and closing it again would end its reader's input. */
-    if (fstatat(parent_fd, name, &info, AT_SYMLINK_NOFOLLOW) == 0 && !S_ISREG(info.st_mode)) {
+    if (exists && !S_ISREG(old.st_mode)) {
         errno = EISDIR;
         return -1;
     }
+    if (exists && !has_room_to_replace(sandbox, parent_fd, &old, size))
+        return -1;
     return openat(parent_fd, name,
                   O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, mode);
 }
@@ -100,7 +124,7 @@ static int place_file(const Placing *placing, const char *path, uint64_t size)
     if (head_size < 0)
         return -1;
     mode_t mode = mode_for_content(head, head_size);
-    auto_fd int fd = path[0] == '/' ? create_or_truncate(parent, leaf, mode)
+    auto_fd int fd = path[0] == '/' ? create_or_truncate(placing->sandbox, parent, leaf, mode, size)
                                     : create_file(placing, parent, &name, mode);
 
     if (fd < 0)

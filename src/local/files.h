@@ -12,7 +12,7 @@
 
 /* A program may be running during an upload, so each file then appears whole or not at all. */
 gboolean files_place(Init *init, const GPtrArray *inputs, gboolean is_upload, GError **error);
-/* Copies all of the regular file `fd`. With a relative path, a failure keeps an older file. */
+/* Copies all of the regular file `fd`. If it does not fit, an older file is kept. */
 gboolean files_write(Init *init, const char *path, int fd, GError **error);
 /* Returns a descriptor, or -1. */
 int files_open(Init *init, const char *path, GError **error);

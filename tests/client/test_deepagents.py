@@ -48,6 +48,14 @@ def test_files_move_whole_and_each_failure_is_named(backend):
     assert backend.execute("ls -A").output == ""
 
 
+def test_an_upload_that_does_not_fit_keeps_the_file_that_it_would_replace(client):
+    with CinderboxSandbox(client.session(preload=[], disk=8 << 20)) as backend:
+        uploads = backend.upload_files([("/tmp/a", b"older"), ("/tmp/a", bytes(5 << 20))])
+        assert [bool(each.error) for each in uploads] == [False, True]
+        assert backend.download_files(["/tmp/a"])[0].content == b"older"
+        assert backend.execute("ls -A").output == ""
+
+
 def test_a_command_of_any_length_has_its_streams_in_order(backend):
     done = backend.execute(f"echo 1; echo 2 >&2; cat; echo 3; exit 7 # {'x' * 200_000}", timeout=0)
     assert (done.output, done.exit_code) == ("1\n2\n3\n", 7)

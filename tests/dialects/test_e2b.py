@@ -604,6 +604,11 @@ def test_the_limits_of_a_small_server(small_server):
             with pytest.raises(e2b.NotEnoughSpaceException):
                 box.files.write("large", bytes(9 << 20), gzip=gzip)
             assert not box.files.exists("large")
+            box.files.write("kept", "older", gzip=gzip)
+            with pytest.raises(e2b.NotEnoughSpaceException):
+                box.files.write("kept", bytes(9 << 20), gzip=gzip)
+            assert box.files.read("kept") == "older"
+            box.files.remove("kept")
         box.commands.run("touch $(seq 1000)")
         assert len(box.files.list(".")) == 1000
         with pytest.raises(e2b.SandboxException, match="-memory"):

@@ -10,6 +10,7 @@ import httpx
 import pytest
 import runloop_api_client as runloop
 from harness import wait_until
+from hosts import landlock_abi
 from runloop_api_client.sdk import AsyncRunloopSDK, RunloopSDK
 from server import serve
 
@@ -499,6 +500,35 @@ def test_an_upload_that_does_not_fit_leaves_nothing_behind_a_link(small_box):
     with pytest.raises(runloop.BadRequestError):
         small_box.file.upload(path="link", file=bytes(9 << 20))
     assert small_box.cmd.exec("readlink link; wc -c <target").stdout() == "target\n0\n"
+
+
+@pytest.mark.parametrize("path", ["notes", "shortcut", "/mnt/data/notes", "/tmp/notes"])
+def test_an_upload_that_does_not_fit_keeps_the_file_that_it_would_replace(small_box, path):
+    small_box.cmd.exec("ln -sf notes shortcut")
+    small_box.file.write(file_path=path, contents="older")
+    with pytest.raises(runloop.BadRequestError):
+        small_box.file.upload(path=path, file=bytes(9 << 20))
+    assert small_box.file.read(file_path=path) == "older"
+    assert small_box.cmd.exec("find /tmp -name 'tmp.*'").stdout() == ""
+
+
+@pytest.mark.parametrize("way", ["landlock", "remote"])
+def test_the_file_is_kept_with_landlock_and_on_a_remote_back_end_too(small_server, way):
+    if way == "landlock" and not landlock_abi():
+        pytest.skip("this kernel has no Landlock")
+    options = {
+        "landlock": ["--isolation", "landlock", "--disk", "8M"],
+        "remote": ["--backend", f"runloop:{small_server.url}", "--timeout", 1],
+    }
+    with (
+        serve(*options[way], env={"RUNLOOP_API_KEY": small_server.token}) as server,
+        connect(server, max_retries=0) as client,
+        client.devbox.create() as box,
+    ):
+        box.file.write(file_path="notes", contents="older")
+        with pytest.raises(runloop.APIStatusError, match=r"No space left|too large|limit"):
+            box.file.upload(path="notes", file=bytes(9 << 20))
+        assert box.file.read(file_path="notes") == "older"
 
 
 def test_the_server_stops_with_commands_waits_and_streams_open():

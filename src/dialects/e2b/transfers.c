@@ -8,14 +8,6 @@
 #include "dialects/e2b/e2b.h"
 #include "http/syntax.h"
 
-/*
- * It is unpacked in the sandbox, whose limits then apply to what comes out. As with any upload, a
- * failure leaves no part of the file.
- */
-static const char gunzip_script[] =
-    WITH_SYSTEM_TOOLS "mkdir -p -- \"${1%/*}/\" && exec >\"$1\" || exit; LC_ALL=C gzip -dc && exit;"
-                      "[ -L \"$1\" ] || [ ! -f \"$1\" ] || rm -f \"$1\"; exit 1";
-
 static char *resolve(const Request *request, E2bSandbox *sandbox, const char *verb,
                      const char *path, GError **error)
 {
@@ -77,9 +69,7 @@ static json_t *store(const Request *request, E2bSandbox *sandbox, const Upload *
     if (!path)
         return NULL;
     gboolean is_packed = header_is(request_header(request, "Content-Encoding"), "gzip");
-    g_autoptr(Job) command = is_packed ? translate_command((const char *[]){
-                                             "/bin/sh", "-c", gunzip_script, "sh", path, NULL })
-                                       : shell_files_write_job(path);
+    g_autoptr(Job) command = is_packed ? shell_files_gunzip_job(path) : shell_files_write_job(path);
 
     command->stdin_fd = upload->fd;
     g_autoptr(Result) result =

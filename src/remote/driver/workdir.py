@@ -49,7 +49,7 @@ class Workdir:
                 yield from self._walk(path)
 
     def write(self, path: str, data: bytes) -> None:
-        """With a relative path, a failure leaves an older file of that name as it was."""
+        """If it does not fit, an older file of that name stays as it was."""
         if os.path.isabs(path):
             _overwrite(path, data)
             return
@@ -138,6 +138,10 @@ def _overwrite(path: str, data: bytes) -> None:
     if os.path.exists(path) and not os.path.isfile(path):
         raise OSError(errno.EISDIR, "no regular file")
     os.makedirs(os.path.dirname(path), exist_ok=True)
+    if os.path.exists(path):
+        disk = os.statvfs(path)
+        if len(data) > os.stat(path).st_blocks * 512 + disk.f_bavail * disk.f_frsize:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     with _create(path, data) as file:
         file.write(data)
 
