@@ -1,12 +1,15 @@
 #include "core/save.h"
 
 #include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
 
 #include "base/fd.h"
 #include "core/chart_page.h"
 #include "core/error.h"
 #include "core/outputs.h"
 #include "core/path.h"
+#include "core/text.h"
 
 enum {
     MAX_NUMBER = 10000,
@@ -31,17 +34,36 @@ static gboolean holds_already(int folder_fd, const char *path, GBytes *data)
     return content && g_bytes_equal(content, data);
 }
 
+/* A failure leaves no part of the file, and keeps one that it would have replaced. */
 static gboolean save_as(Saving *saving, const char *path, GBytes *data, gboolean overwrite)
 {
-    int flags = O_WRONLY | O_CREAT | (overwrite ? O_TRUNC : O_EXCL);
-    auto_fd int fd = path_open_beneath(saving->folder_fd, path, flags);
+    const char *leaf;
+    auto_fd int parent = path_open_parent(saving->folder_fd, path, true, &leaf);
+    struct stat old;
 
-    return fd >= 0 && fd_write_all(fd, g_bytes_get_data(data, NULL), g_bytes_get_size(data));
+    if (parent < 0)
+        return FALSE;
+    gboolean replaces =
+        overwrite && fstatat(parent, leaf, &old, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(old.st_mode);
+    g_autofree char *name = replaces ? text_random(".cinderbox-", 16) : g_strdup(leaf);
+    auto_fd int fd = openat(parent, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+
+    if (fd < 0)
+        return FALSE;
+    if ((!replaces || fchmod(fd, old.st_mode & 0777) == 0) &&
+        fd_write_all(fd, g_bytes_get_data(data, NULL), g_bytes_get_size(data)) &&
+        (!replaces || renameat(parent, name, parent, leaf) == 0))
+        return TRUE;
+    int why = errno;
+
+    unlinkat(parent, name, 0);
+    errno = why;
+    return FALSE;
 }
 
 static gboolean name_is_taken(int errnum)
 {
-    return errnum == EEXIST || errnum == EISDIR || errnum == ELOOP || errnum == ENOTDIR;
+    return errnum == EEXIST || errnum == ELOOP || errnum == ENOTDIR;
 }
 
 static void save(Saving *saving, const char *name, GBytes *data)

@@ -3,10 +3,12 @@
 import contextlib
 import os
 import resource
+import socket
+from pathlib import Path
 
 import pytest
 from harness import b64, wait_until
-from hosts import IS_ROOT, mount, unshare_mounts
+from hosts import IS_ROOT, mount, plant, unshare_mounts
 from probes import write
 
 COPY = {"code": "open('out', 'w').write(open('in').read())", "files": {"in": b64("data")}}
@@ -82,10 +84,25 @@ def test_a_temporary_directory_that_guests_cannot_enter_is_our_fault(host, stage
     assert done.returncode == (125 if host.root and not host.has_namespaces else 0)
 
 
-def test_files_that_cannot_be_saved_fail_the_command(host, stage):
+@pytest.mark.parametrize("before", [{}, {"large": "older"}], ids=["new", "replaced"])
+def test_a_file_that_cannot_be_saved_fails_the_command_and_changes_nothing(host, stage, before):
+    ours, theirs = socket.socketpair()
+
+    def prepare():
+        small_disk(stage)()
+        for name, text in before.items():
+            plant(stage / name, text, host.uid)
+        # The disk is mounted for the command alone, and this descriptor keeps it.
+        socket.send_fds(theirs, [b"."], [os.open(stage, os.O_RDONLY)])
+
     code = "open('large', 'wb').write(bytes(4 << 20))"
-    done = host.cinderbox("run", "--out", stage, "-c", code, prepare=small_disk(stage))
+    with ours, theirs:
+        done = host.cinderbox("run", "--out", stage, "--overwrite", "-c", code, prepare=prepare)
+        (disk,) = socket.recv_fds(ours, 1, 1)[1]
+    after = {path.name: path.read_text() for path in Path(f"/proc/self/fd/{disk}").iterdir()}
+    os.close(disk)
     assert done.returncode == 125 and b"No space left" in done.stderr
+    assert after == before
 
 
 def test_results_that_cannot_be_written_fail_the_command(host):
