@@ -41,6 +41,9 @@ static gboolean read_files(Job *job, json_t *files, GError **error)
     json_object_foreach (files, name, content) {
         g_autofree char *base = g_path_get_basename(name);
 
+        if (g_str_equal(base, OUTPUT_DIR))
+            return error_set(error, ERROR_INVALID,
+                             "'files' has one named '%s', which is the directory for output", base);
         if (json_object_get(flat, base))
             return error_set(error, ERROR_INVALID, "'files' has two files named '%s'", base);
         json_object_set(flat, base, content);

@@ -73,6 +73,7 @@ def test_the_default_timeout_fits_a_lower_maximum(small_server):
         ({"code": "1", "language": "go"}, "language"),
         ({"code": "1", "files": {"a": "!"}}, "base64"),
         ({"code": "1", "files": {"a/x": "", "b/x": ""}}, "two files named 'x'"),
+        ({"code": "1", "files": {"output": ""}}, "the directory for output"),
         ({"command": "echo 'open"}, "split into words"),
         ({"command": " "}, "split into words"),
     ],
