@@ -173,6 +173,27 @@ void environment_set(const char *entry)
                                               (Py_ssize_t)(equals - entry), equals + 1)));
 }
 
+static void prepend_path(const char *name, const char *site, const char *suffix)
+{
+    const char *rest = getenv(name) ?: "";
+    char *value;
+
+    must("extend a path", asprintf(&value, "%s%s%s%s", site, suffix, *rest ? ":" : "", rest));
+    setenv(name, value, true);
+    free(value);
+}
+
+void environment_add_installed(void)
+{
+    char site[PATH_MAX];
+
+    snprintf(site, sizeof site, "%s/.packages", getenv("HOME") ?: "");
+    if (access(site, F_OK) < 0)
+        return;
+    prepend_path("PYTHONPATH", site, "");
+    prepend_path("PATH", site, "/bin");
+}
+
 void environment_apply(const Task *task)
 {
     if (!task->parts[PART_ENVIRONMENT])

@@ -26,3 +26,5 @@ char *environment_too_late(const Task *task);
 /* Sets one NAME=value, for Python and for the programs that it starts. */
 void environment_set(const char *entry);
 void environment_apply(const Task *task);
+/* For a command that is about to start: lets it find what cells have installed (installs.py). */
+void environment_add_installed(void);

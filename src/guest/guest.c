@@ -92,6 +92,7 @@ __attribute__((noreturn)) static void execute_command(const Task *task)
     /* Python ignores these two, and an exec would pass that on. */
     signal(SIGPIPE, SIG_DFL);
     signal(SIGXFSZ, SIG_DFL);
+    environment_add_installed();
     execvp(argv[0] ?: "", argv);
     int why = errno;
 

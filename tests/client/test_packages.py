@@ -415,6 +415,9 @@ def test_pip_installs_into_one_live_session(settings, installer):
         assert (result["stdout"], result["files"]) == ("Successfully installed alpha-2.0\n", [])
         assert (result["value"], result["state_lost"]) == ("(42, '2.0')", False)
         assert server.run("!alpha-tool", session)["stdout"] == "I am 2.0\n"
+        command = {"command": ["alpha-tool"]}
+        ran = server.http.post(f"/v1/sessions/{session}/exec", json=command).json()
+        assert ran["stdout"] == "I am 2.0\n"
         assert server.run("input()", session, stdin="typed")["value"] == "'typed'"
         for elsewhere in other, None:
             assert "ModuleNotFoundError" in server.run("import alpha", elsewhere)["error"]
