@@ -6,15 +6,15 @@ import contextlib
 import itertools
 import math
 import os
-import time
 from collections.abc import AsyncGenerator, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from . import _jobs, _tools
 from ._address import Address
 from ._errors import ConfigurationError, Error, NotFoundError, UnavailableError
+from ._flight import Flight
 from ._http import Request
-from ._io import complete, offload, wait
+from ._io import complete, offload
 from ._jobs import Files, Job, JobOptions
 from ._live import LiveRun
 from ._outputs import Output
@@ -23,7 +23,7 @@ from ._results import Result, Verdict
 from ._session import AsyncSession, session_path
 from ._snapshot import BaseSnapshot
 from ._tools import Tools
-from ._transport import Exchange, Transport
+from ._transport import Transport
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -140,9 +140,7 @@ class AsyncClient:
         if not fields.get("tools"):
             return Result.from_json(await self._transport.call(await self._request(path, fields)))
         with contextlib.closing(await self._start_live(path, fields)) as live:
-            while not live.is_over:
-                await live.advance()
-        return live.result()
+            return await live.finish()
 
     async def _stream(
         self, path: str, fields: dict[str, Any]
@@ -218,7 +216,7 @@ class AsyncClient:
         if concurrency < 1:
             raise ValueError("concurrency must be at least 1")
         waiting = enumerate(jobs)
-        with contextlib.closing(_Flight(self)) as flight:
+        with contextlib.closing(Flight(self, concurrency)) as flight:
             for turn in itertools.count():
                 while turn not in flight.results:
                     has_room = len(flight) < concurrency and len(flight.results) < _MAX_AHEAD
@@ -288,49 +286,3 @@ class AsyncClient:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
-
-
-class _Flight:
-    """The runs of one `map` that have been sent, each on a connection of its own."""
-
-    def __init__(self, client: AsyncClient) -> None:
-        self.results: dict[int, Result] = {}
-        self._client = client
-        self._sent: dict[int, tuple[Exchange, LiveRun | None, int, object]] = {}
-
-    def __len__(self) -> int:
-        return len(self._sent)
-
-    async def start(self, index: int, job: dict[str, Any]) -> None:
-        try:
-            live = await self._client._start_live("/v1/run", job) if job.get("tools") else None
-            if live:
-                exchange = live.exchange
-            else:
-                request = await self._client._request("/v1/run", job)
-                exchange = await self._client._transport.start(request)
-            self._sent[exchange.fd] = exchange, live, index, job.get("id")
-        except (Error, OSError, TypeError, ValueError, RecursionError) as error:
-            self.results[index] = Result.from_error(error, job.get("id"))
-
-    async def collect(self) -> None:
-        """Waits for at least one to say more, or to be overdue."""
-        first = min((sent[0] for sent in self._sent.values()), key=lambda each: each.deadline)
-        for fd in await wait(self._sent, first.deadline - time.monotonic()) or [first.fd]:
-            exchange, live, index, job_id = self._sent[fd]
-            try:
-                if not live:
-                    self.results[index] = Result.from_json(await exchange.read_json())
-                else:
-                    await live.advance()
-                    if not live.is_over:
-                        continue
-                    self.results[index] = live.result()
-            except Error as error:
-                self.results[index] = Result.from_error(error, job_id)
-            del self._sent[fd]
-            (live or exchange).close()
-
-    def close(self) -> None:
-        for exchange, live, _, _ in self._sent.values():
-            (live or exchange).close()

@@ -53,6 +53,11 @@ class LiveRun:
                 outputs.append(Output.from_json(name, data))
         return outputs
 
+    async def finish(self) -> Result:
+        while not self.is_over:
+            await self.advance()
+        return self.result()
+
     async def _answer(self, call: dict[str, Any]) -> None:
         answer = await _tools.answer(self._tools[call["name"]], call["arguments"])
         try:

@@ -115,6 +115,11 @@ class Exchange:
         except ValueError:
             raise self._failure("what it sent is not JSON") from None
 
+    def hang_up(self) -> None:
+        """Unlike `close`, this is safe while another thread or task is reading."""
+        with contextlib.suppress(OSError):
+            self._connection.shutdown(socket.SHUT_RDWR)
+
     def __enter__(self) -> "Exchange":
         return self
 

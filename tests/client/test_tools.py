@@ -11,6 +11,7 @@ from typing import Annotated, Literal
 import cinderbox
 import pytest
 from harness import wait_until
+from server import serve
 
 PATIENCE = 50
 
@@ -213,6 +214,71 @@ def test_stream_and_map_answer_too(client):
     jobs = [*(f"print(add(add({n})))" for n in range(8)), {"code": "print(0)", "tools": None}]
     printed = [int(each.stdout) for each in client.map(jobs, tools=[add])]
     assert printed == [*range(2, 10), 0]
+
+
+@pytest.fixture(params=["blocking", "async"])
+def start_map(request):
+    """A generator for either client. The event loop goes on while the caller holds a Result."""
+    if request.param == "blocking":
+        yield cinderbox.Client.map
+        return
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+
+    def call(step):
+        async def finish():
+            return await step
+
+        return asyncio.run_coroutine_threadsafe(finish(), loop).result(PATIENCE)
+
+    def iterate(client, jobs, **options):
+        results = client.aio.map(jobs, **options)
+        try:
+            while (result := call(anext(results, None))) is not None:
+                yield result
+        finally:
+            call(results.aclose())
+
+    yield iterate
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join()
+    loop.close()
+
+
+def test_in_a_map_no_tool_waits_for_another_jobs(start_map, client):
+    barrier = threading.Barrier(3, timeout=PATIENCE)
+
+    def meet():
+        return barrier.wait()
+
+    results = start_map(client, ["print(meet())"] * 3, tools=[meet], timeout=PATIENCE)
+    assert sorted(each.stdout for each in results) == ["0\n", "1\n", "2\n"]
+
+
+def test_a_map_answers_while_the_caller_holds_a_result(start_map, client, gate):
+    answered = threading.Event()
+
+    def report():
+        answered.set()
+
+    jobs = ["pass", "wait(); report()"]
+    results = start_map(client, jobs, tools=[gate.wait, report], timeout=PATIENCE)
+    assert next(results).success
+    gate.opened.set()
+    assert answered.wait(PATIENCE)
+    assert [each.success for each in results] == [True]
+
+
+def test_leaving_a_map_cancels_its_runs_with_tools(start_map, gate):
+    with serve() as server, cinderbox.Client(server.url, token=server.token) as client:
+        results = start_map(client, ["pass", "wait()"], tools=[gate.wait], timeout=600)
+        assert next(results).success
+        assert gate.entered.wait(PATIENCE)
+        assert server.metric("runs_running") == 1
+        results.close()
+        wait_until(lambda: server.metric("runs_running") == 0)
+        assert client.run("print(add(1))", tools=[add]).stdout == "2\n"
 
 
 def test_a_child_process_is_told_to_use_a_thread(client):
