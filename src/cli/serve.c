@@ -72,8 +72,9 @@ typedef struct {
     gint64 drain_ms;
     Timer *deadline;
     gboolean stopped;
-    gboolean must_reload;
 } Lifetime;
+
+static gboolean must_reload;
 
 static void stop(void *lifetime)
 {
@@ -92,9 +93,9 @@ static void on_signal(int signo, void *data)
     server_drain(lifetime->server, stop, lifetime);
 }
 
-static void on_hang_up(int signo, void *lifetime)
+static void on_hang_up(int signo, void *unused)
 {
-    ((Lifetime *)lifetime)->must_reload = TRUE;
+    must_reload = TRUE;
 }
 
 static void on_stdin(guint32 events, void *lifetime)
@@ -114,15 +115,16 @@ static void serve_until_stopped(Server *server, Tenants *tenants, const ServeOpt
     lifetime = (Lifetime){ server, options->drain_ms, timer_new(stop, &lifetime) };
     cli_on_stop_signals(on_signal, &lifetime);
     if (tenants)
-        loop_on_signal(SIGHUP, on_hang_up, &lifetime);
+        loop_on_signal(SIGHUP, on_hang_up, NULL); /* again, as it is among the stop signals */
     /* Only now may the parent learn that we are listening, and send a signal. */
     fflush(stdout);
     while (!lifetime.stopped) {
-        loop_iterate();
         /* Here and not in the handler, since it runs the loop itself. */
-        while (lifetime.must_reload && !lifetime.stopped) {
-            lifetime.must_reload = FALSE;
+        if (must_reload) {
+            must_reload = FALSE;
             tenants_reload(tenants);
+        } else {
+            loop_iterate();
         }
     }
     watch_free(parent);
@@ -226,6 +228,8 @@ static int serve_main(const Settings *settings, const void *data, char **operand
         return cli_fail(
             EXIT_USAGE,
             "--tenants tells tenants apart by their tokens, so it cannot go with --no-auth");
+    if (options.tenants_file)
+        loop_on_signal(SIGHUP, on_hang_up, NULL);
     if (!claim_state(&options, &error) || !state_options_check(&options.state, settings, &error) ||
         !open_model(&options.model, &model, &error) || !serve(&config, model, new_token, &error))
         return cli_report(error);

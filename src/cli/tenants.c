@@ -61,7 +61,8 @@ static gboolean open_newcomers(Tenants *self, GError **error)
         Section *section = self->sections->pdata[i];
         const Member *present = member_named(self->members, section->settings.tenant);
 
-        if (present && !section_needs_restart(self->file, present->section, section))
+        if (present && !section_needs_restart(self->file, present->section, section) &&
+            !service_stats(present->tenant->context.service).is_lost)
             continue;
         Service *service = steward_open_service(self->steward, section, error);
 
@@ -99,15 +100,19 @@ static GPtrArray *update_members(Tenants *self)
         const Section *newer = section_named(self->sections, member->section->settings.tenant);
         const char *changed =
             newer ? section_needs_restart(self->file, member->section, newer) : NULL;
+        gboolean stays = newer && !member_named(self->newcomers, newer->settings.tenant);
         LOG_AS(member->section->settings.tenant);
 
-        if (newer && !changed)
+        if (stays)
             section_update(member->section, newer);
         tenant_update(member->tenant, newer ? newer->token : NULL);
-        if (newer && !changed)
+        if (stays)
             continue;
         log_event(LOG_WARNING, NULL, "tenant_stopped", "%s%s, so its %u sessions are closed",
-                  changed ?: "its section", changed ? " has changed" : " is gone",
+                  changed
+                      ?: newer ? "its launcher"
+                               : "its section",
+                  changed ? " has changed" : " is gone",
                   sessions_count(member->tenant->context.sessions));
         account_stop(member->tenant->account);
         g_ptr_array_remove(self->contexts, &member->tenant->context);

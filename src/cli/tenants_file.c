@@ -13,15 +13,16 @@ enum {
 /* The options that a section may have, besides its token. */
 static const struct {
     const char *name;
-    gboolean is_live; /* it is read at each use; the others are built into a realm or a table */
+    gboolean is_live;   /* it is read at each use; the others are built into a realm or a table */
+    const char *bounds; /* the option that it may not be lower than */
 } keys[] = {
     { "timeout" },
-    { "max-timeout", TRUE },
+    { "max-timeout", TRUE, "timeout" },
     { "memory" },
-    { "max-memory", TRUE },
+    { "max-memory", TRUE, "memory" },
     { "processes" },
     { "disk" },
-    { "max-disk", TRUE },
+    { "max-disk", TRUE, "disk" },
     { "compile-timeout", TRUE },
     { "compile-memory", TRUE },
     { "max-output" },
@@ -124,13 +125,33 @@ static gboolean check_rules(const Option *option, const char *value, GError **er
     return rules != NULL;
 }
 
+static gint64 amount_of(const Parser *self, const char *name)
+{
+    return *(gint64 *)field_of(self->file, self->section, name, &(const Option *){ NULL });
+}
+
+static gboolean check_section(const Parser *self, GError **error)
+{
+    const char *tenant = self->section->settings.tenant;
+
+    for (gsize i = 0; i < G_N_ELEMENTS(keys); i++) {
+        if (self->is_given[i] && keys[i].bounds &&
+            amount_of(self, keys[i].name) < amount_of(self, keys[i].bounds))
+            return error_set(error, ERROR_INVALID,
+                             "the tenant '%s' would get more than its '%s' without asking; lower "
+                             "its '%s' too",
+                             tenant, keys[i].name, keys[i].bounds);
+    }
+    return self->section->token ||
+           error_set(error, ERROR_INVALID, "the tenant '%s' has no token", tenant);
+}
+
 static gboolean end_section(Parser *self, GError **error)
 {
-    if (!self->section || self->section->token)
+    if (!self->section || check_section(self, error))
         return TRUE;
     self->line = self->section_line;
-    return error_set(error, ERROR_INVALID, "the tenant '%s' has no token",
-                     self->section->settings.tenant);
+    return FALSE;
 }
 
 static gboolean begin_section(Parser *self, char *line, GError **error)

@@ -59,6 +59,7 @@ typedef struct {
     guint ready;     /* sandboxes prepared ahead */
     guint templates; /* warm interpreters */
     guint64 templates_lost;
+    gboolean is_lost; /* no sandbox can be made any more, until it is opened again */
     NetCounts net;
 } BackendStats;
 

@@ -36,15 +36,20 @@ static void reply(const Health *health, Request *request)
     gint64 jobs = health->context->settings->limits.jobs ?: host_cores();
     BackendStats stats = service_stats(health->context->service);
     const GPtrArray *tenants = health->context->tenants;
+    gboolean healthy = health->healthy;
 
-    for (guint i = 0; tenants && i < tenants->len; i++)
-        stats.running += service_stats(((const Context *)tenants->pdata[i])->service).running;
-    if (!health->healthy)
+    for (guint i = 0; tenants && i < tenants->len; i++) {
+        BackendStats theirs = service_stats(((const Context *)tenants->pdata[i])->service);
+
+        stats.running += theirs.running;
+        healthy &= !theirs.is_lost;
+    }
+    if (!healthy)
         request_add_header(request, "Retry-After", "1");
     request_reply_json(
-        request, health->healthy ? 200 : 503,
-        json_pack("{ss ss ss sI si sI}", "status", health->healthy ? "healthy" : "unavailable",
-                  "mode", "python", "runtime_version", health->python_version ?: "", "capacity",
+        request, healthy ? 200 : 503,
+        json_pack("{ss ss ss sI si sI}", "status", healthy ? "healthy" : "unavailable", "mode",
+                  "python", "runtime_version", health->python_version ?: "", "capacity",
                   (json_int_t)jobs, "current_load", stats.running, "uptime_seconds",
                   (json_int_t)(g_get_monotonic_time() - health->started_us) / G_USEC_PER_SEC));
 }

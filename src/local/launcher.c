@@ -222,6 +222,11 @@ static gboolean has_hung_up(int socket)
     return poll(&(struct pollfd){ socket }, 1, 0) > 0;
 }
 
+gboolean launcher_is_lost(const Launcher *self)
+{
+    return !self->layout && self->socket >= 0 && has_hung_up(self->socket);
+}
+
 gboolean launcher_request(Launcher *self, Message *message, const char *text, const int fds[2],
                           GError **error)
 {

@@ -24,6 +24,9 @@ Launcher *launcher_new_adopted(const Settings *settings, int socket, int stderr_
 /* Ends everything that it has started, and waits for that if `wait`. */
 void launcher_free(Launcher *launcher, gboolean wait);
 
+/* Whether it is adopted and has died, with its realm. */
+gboolean launcher_is_lost(const Launcher *launcher);
+
 /* Gives the message a new id. Starts the launcher again if it has died. */
 gboolean launcher_request(Launcher *launcher, Message *message, const char *text, const int fds[2],
                           GError **error);

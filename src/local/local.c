@@ -172,6 +172,7 @@ static void local_add_stats(Backend *backend, BackendStats *stats)
 
     scheduler_add_stats(self->scheduler, stats);
     pool_add_stats(self->pool, stats);
+    stats->is_lost = pool_is_lost(self->pool);
     if (self->sites)
         sites_add_stats(self->sites, stats);
     if (self->network)

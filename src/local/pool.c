@@ -217,6 +217,11 @@ void pool_add_stats(const Pool *pool, BackendStats *stats)
     }
 }
 
+gboolean pool_is_lost(const Pool *pool)
+{
+    return launcher_is_lost(pool->parts.launcher);
+}
+
 void pool_add_load(Pool *pool, int change)
 {
     pool->load += change;

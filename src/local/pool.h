@@ -29,6 +29,7 @@ void pool_learn(Pool *pool, Demand *demand, const Guest *guest);
 Inits *pool_inits(Pool *pool);
 const Settings *pool_settings(const Pool *pool);
 void pool_add_stats(const Pool *pool, BackendStats *stats);
+gboolean pool_is_lost(const Pool *pool);
 
 /* Guests at work. The pool rehearses only while there are none. */
 void pool_add_load(Pool *pool, int change);

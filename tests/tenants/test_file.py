@@ -1,12 +1,25 @@
 """The file of --tenants: how it is read at the start, and again on SIGHUP."""
 
 import os
+import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import cinderbox, wait_until
-from hosts import CLONE_NEWUSER, IS_ROOT, Host, as_both_users, landlock_abi, make_venv, plant
-from probes import call_libc, write
+from harness import BINARY, cinderbox, environment, wait_until
+from hosts import (
+    CLONE_NEWUSER,
+    IS_ROOT,
+    Host,
+    as_both_users,
+    landlock_abi,
+    make_venv,
+    marked_processes,
+    new_mark,
+    nonce,
+    plant,
+)
+from probes import call_libc, hold, program, write
 from server import TOKEN, serve
 from tenancy import as_tenant, reload, token_of, write_tenants
 
@@ -41,6 +54,8 @@ def refusal(*options):
         (f"{GOOD}memroy = 1G", "line 3: unknown option; did you mean 'memory'?"),
         (f"{GOOD}memory = {SECRET}", "line 3: 'memory' takes a size"),
         (f"{GOOD}memory = 512", "the tenant 'a': no sandbox can start in 512 bytes (--memory)"),
+        (f"{GOOD}max-memory = 100M", "line 1: the tenant 'a' would get more than its 'max-memory'"),
+        (f"{GOOD}max-timeout = 2\ntimeout = 3", "lower its 'timeout' too"),
         (f"{GOOD}disk = 1G\ndisk = 2G", "line 4: this section has 'disk' already"),
         (f"{GOOD}python = /bin/sh", "line 3: 'python' is the same for all tenants"),
         (f"{GOOD}mount = x=/nothing/here", "line 3: cannot use --mount x=/nothing/here: No such"),
@@ -138,6 +153,46 @@ def test_sighup_changes_only_what_the_file_has_changed(host):
             assert "tenant=bob: mount has changed, so its 1 session" in server.log()
             assert [each.run(read)["stdout"] for each in (bob, dave)] == ["", "3,4\n"]
             assert token_of("") not in server.log()
+
+
+def test_sighup_during_the_start_is_a_reload_too(tmp_path):
+    path = write_tenants(tmp_path / "tenants.ini", alice=[], bob=[], carol=[])
+    command = BINARY, "serve", "--listen", "127.0.0.1:0", "--exit-with-stdin", "--tenants", path
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    options = Host(IS_ROOT, "namespaces").popen(mark := new_mark(), env=environment(), **pipes)
+    with subprocess.Popen(command, text=True, **options) as process:
+        wait_until(lambda: len(marked_processes(mark)) > 1)
+        process.send_signal(signal.SIGHUP)
+        assert process.stdout.readline().startswith("listening on")
+        assert any("tenants_loaded" in line for line in process.stderr)
+        process.communicate(timeout=60)
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize("host", as_both_users("namespaces"))
+def test_a_tenant_that_has_lost_its_launcher_fails_health_until_sighup(host):
+    with host.directory() as stage:
+        path = plant(stage / "tenants.ini", "", host.uid, 0o600)
+        with host.serve("--tenants", write_tenants(path, bob=[])) as box:
+            server = box.server
+            alice, bob = as_tenant(server, "alice"), as_tenant(server, "bob")
+            session = bob.open_session(preload=[])
+            bob.run("x = 42", session)
+            write_tenants(path, alice=[], bob=[])
+            assert "tenants_loaded" in reload(server)
+            name = nonce()
+            held = box.threads.submit(alice.run, program(hold, name))
+            (guest,) = wait_until(lambda: [p for p in box.processes() if p.name == name])
+            by_pid = {process.pid: process for process in box.processes()}
+            realm = by_pid[by_pid[guest.parent].parent]
+            for victim in by_pid[realm.parent], realm:
+                victim.signal(signal.SIGKILL)
+            assert held.result()["status"] == "unavailable"
+            wait_until(lambda: server.http.get("/health").status_code == 503)
+            assert "tenants_loaded" in reload(server)
+            assert server.http.get("/health").status_code == 200
+            assert alice.run("print(1)")["stdout"] == "1\n"
+            assert bob.run("x", session)["value"] == "42"
 
 
 def test_with_state_each_keeps_its_own_files_when_it_or_the_server_starts_again(tmp_path):
