@@ -1,15 +1,12 @@
 #include "core/save.h"
 
 #include <fcntl.h>
-#include <stdio.h>
-#include <sys/stat.h>
 
 #include "base/fd.h"
 #include "core/chart_page.h"
 #include "core/error.h"
 #include "core/outputs.h"
 #include "core/path.h"
-#include "core/text.h"
 
 enum {
     MAX_NUMBER = 10000,
@@ -34,26 +31,39 @@ static gboolean holds_already(int folder_fd, const char *path, GBytes *data)
     return content && g_bytes_equal(content, data);
 }
 
-/* A failure leaves no part of the file, and keeps one that it would have replaced. */
+/*
+ * In place, to keep the file's owner and links. What lies past its old end is written first, so
+ * that a full disk leaves it as it was.
+ */
+static gboolean replace_content(int fd, GBytes *data)
+{
+    gsize size;
+    const char *bytes = g_bytes_get_data(data, &size) ?: "";
+    off_t old_size = lseek(fd, 0, SEEK_END);
+    gsize head_size = MIN((gsize)old_size, size);
+
+    if (fd_write_all(fd, bytes + head_size, size - head_size))
+        return lseek(fd, 0, SEEK_SET) == 0 && fd_write_all(fd, bytes, head_size) &&
+               ftruncate(fd, (off_t)size) == 0;
+    int why = errno;
+
+    if (ftruncate(fd, old_size) == 0)
+        errno = why;
+    return FALSE;
+}
+
 static gboolean save_as(Saving *saving, const char *path, GBytes *data, gboolean overwrite)
 {
-    const char *leaf;
-    auto_fd int parent = path_open_parent(saving->folder_fd, path, true, &leaf);
-    struct stat old;
+    const char *name;
+    auto_fd int parent = path_open_parent(saving->folder_fd, path, true, &name);
+    auto_fd int fd = parent < 0 ? -1 : path_open_beneath(parent, name, O_WRONLY | O_CREAT | O_EXCL);
 
-    if (parent < 0)
-        return FALSE;
-    gboolean replaces =
-        overwrite && fstatat(parent, leaf, &old, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(old.st_mode);
-    g_autofree char *name = replaces ? text_random(".cinderbox-", 16) : g_strdup(leaf);
-    auto_fd int fd = openat(parent, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-
-    if (fd < 0)
-        return FALSE;
-    if ((!replaces || fchmod(fd, old.st_mode & 0777) == 0) &&
-        fd_write_all(fd, g_bytes_get_data(data, NULL), g_bytes_get_size(data)) &&
-        (!replaces || renameat(parent, name, parent, leaf) == 0))
-        return TRUE;
+    if (fd < 0 && errno == EEXIST && overwrite) {
+        fd = path_open_beneath(parent, name, O_WRONLY);
+        return fd >= 0 && replace_content(fd, data);
+    }
+    if (fd < 0 || replace_content(fd, data))
+        return fd >= 0;
     int why = errno;
 
     unlinkat(parent, name, 0);
@@ -63,7 +73,7 @@ static gboolean save_as(Saving *saving, const char *path, GBytes *data, gboolean
 
 static gboolean name_is_taken(int errnum)
 {
-    return errnum == EEXIST || errnum == ELOOP || errnum == ENOTDIR;
+    return errnum == EEXIST || errnum == EISDIR || errnum == ELOOP || errnum == ENOTDIR;
 }
 
 static void save(Saving *saving, const char *name, GBytes *data)

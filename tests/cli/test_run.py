@@ -122,6 +122,16 @@ def test_never_overwrites_unasked(here):
     assert (here / "a.txt").read_text() == "new"
 
 
+@pytest.mark.parametrize("text", ["", "new", "much longer"])
+def test_overwrite_keeps_a_files_mode_and_links(here, text):
+    (here / "a.txt").write_text("older")
+    (here / "a.txt").chmod(0o640)
+    os.link(here / "a.txt", here / "twin")
+    cinderbox("run", "-c", WRITE.format(text), "--out", ".", "--overwrite")
+    assert tree(here) == {"a.txt": text, "twin": text}
+    assert (here / "a.txt").stat().st_mode & 0o777 == 0o640
+
+
 @pytest.mark.parametrize("options", [[], ["--overwrite"]])
 @pytest.mark.parametrize("kind", ["link", "directory", "file for a directory"])
 def test_loses_nothing_when_something_else_has_the_name(here, kind, options):
