@@ -216,7 +216,7 @@ class AsyncClient:
         if concurrency < 1:
             raise ValueError("concurrency must be at least 1")
         waiting = enumerate(jobs)
-        with contextlib.closing(Flight(self, concurrency)) as flight:
+        with contextlib.closing(Flight(self)) as flight:
             for turn in itertools.count():
                 while turn not in flight.results:
                     has_room = len(flight) < concurrency and len(flight.results) < _MAX_AHEAD

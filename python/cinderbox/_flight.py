@@ -32,15 +32,16 @@ class Flight:
     for the caller to ask for the next Result.
     """
 
-    def __init__(self, client: AsyncClient, concurrency: int) -> None:
+    def __init__(self, client: AsyncClient) -> None:
         self.results: dict[int, Result] = {}
         self._client = client
         self._sent: dict[int, _Sent] = {}  # by descriptor
         self._live: dict[LiveRun, _Sent] = {}
         self._ended: dict[LiveRun, Result | BaseException] = {}
-        self._followers = Tasks(concurrency)
+        self._followers = Tasks()
         self._ending = threading.Lock()  # An ended run's connection may be someone else's.
         self._notifier, self._notices = socket.socketpair()
+        self._notifier.setblocking(False)
 
     def __len__(self) -> int:
         return len(self._sent) + len(self._live)
@@ -64,7 +65,7 @@ class Flight:
             outcome = await live.finish()
         except BaseException as error:
             outcome = error
-        with self._ending, contextlib.suppress(OSError):  # The caller may have left.
+        with self._ending, contextlib.suppress(OSError):  # Notices wait, or the caller has left.
             live.close()
             self._ended[live] = outcome
             self._notifier.send(b".")
@@ -105,6 +106,6 @@ class Flight:
             sent.exchange.close()
         with self._ending:
             for live in self._live.keys() - self._ended.keys():
-                live.exchange.hang_up()
+                live.cancel()
             self._notifier.close()
             self._notices.close()

@@ -9,6 +9,7 @@ import contextvars
 import functools
 import os
 import select
+import threading
 import time
 from collections.abc import (
     AsyncGenerator,
@@ -25,6 +26,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _LONGEST_POLL_SECONDS = 2_000_000  # poll() counts milliseconds in an int
+_MAX_CALLS_AT_ONCE = 32  # of one run's tools, as the server allows
 _blocking = contextvars.ContextVar("cinderbox_blocking", default=False)
 _tasks: "contextvars.ContextVar[Tasks]" = contextvars.ContextVar("cinderbox_tasks")
 
@@ -92,7 +94,6 @@ async def offload(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -
 def _helper_loop(pid: int) -> Any:
     """Runs the coroutines of blocking callers. It lasts, since their objects get tied to a loop."""
     import asyncio
-    import threading
 
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="cinderbox-tools", daemon=True).start()
@@ -109,6 +110,7 @@ def _call_to_the_end(function: Callable[..., Any], arguments: Mapping[str, Any])
         return await value
 
     future = asyncio.run_coroutine_threadsafe(finish(), _helper_loop(os.getpid()))
+    _tasks.get().adopt(future)
     try:
         return future.result()
     finally:
@@ -149,40 +151,47 @@ async def invoke(function: Callable[..., Any], arguments: Mapping[str, Any]) -> 
 class Tasks:
     """Coroutines that go on beside their caller: in tasks, or for a blocking caller in threads."""
 
-    def __init__(self, most_threads: int) -> None:
+    def __init__(self) -> None:
         self.is_closed = False
-        self._most_threads = most_threads
         self._threads: Any = None
         self._running: set[Any] = set()
+
+    def adopt(self, future: Any) -> None:
+        self._running.add(future)
+        future.add_done_callback(self._running.discard)
+        if self.is_closed:
+            future.cancel()
 
     def in_thread(self, work: Callable[[], object]) -> Any:
         from concurrent.futures import ThreadPoolExecutor
 
-        self._threads = self._threads or ThreadPoolExecutor(self._most_threads, "cinderbox-tools")
+        self._threads = self._threads or ThreadPoolExecutor(_MAX_CALLS_AT_ONCE, "cinderbox-tools")
         return self._threads.submit(contextvars.copy_context().run, work)
 
     async def start(
         self, work: Callable[[T], Coroutine[Any, Any, None]], item: T, *, apart: bool
     ) -> None:
         """Unless it must be `apart`, a blocking caller does the work now, in its own thread."""
-        if not _blocking.get():
-            import asyncio
+        token = _tasks.set(self)
+        try:
+            if not _blocking.get():
+                import asyncio
 
-            token = _tasks.set(self)
-            task = asyncio.create_task(work(item))
+                self.adopt(asyncio.create_task(work(item)))
+            elif apart:
+                # A daemon, so that a tool that is still at work does not hold up Ctrl-C.
+                run = contextvars.copy_context().run
+                threading.Thread(target=run, args=(complete, work(item)), daemon=True).start()
+            else:
+                await work(item)
+        finally:
             _tasks.reset(token)
-            self._running.add(task)
-            task.add_done_callback(self._running.discard)
-        elif apart:
-            self.in_thread(lambda: complete(work(item)))
-        else:
-            await work(item)
 
     def close(self) -> None:
-        """Cancels the tasks. A thread cannot be stopped, and is left to finish."""
+        """Cancels the coroutines. A thread cannot be stopped, and is left to finish."""
         self.is_closed = True
-        for task in self._running:
-            task.cancel()
+        for future in self._running.copy():
+            future.cancel()
         if self._threads:
             self._threads.shutdown(wait=False, cancel_futures=True)
 

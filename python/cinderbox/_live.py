@@ -14,8 +14,6 @@ from ._results import Result
 from ._tools import Tool
 from ._transport import Exchange, Transport
 
-_MAX_CALLS_AT_ONCE = 32  # as the server allows
-
 
 class LiveRun:
     """Reads the events, and answers the calls of tools. Closing it early cancels the run."""
@@ -25,7 +23,7 @@ class LiveRun:
         self._transport = transport
         self._events = Events(exchange.response.body)
         self._tools = {tool.name: tool for tool in tools}
-        self._calls = Tasks(_MAX_CALLS_AT_ONCE)
+        self._calls = Tasks()
         self._result: Result | None = None
 
     @property
@@ -73,6 +71,11 @@ class LiveRun:
         request = Request("POST", f"/v1/tool_calls/{quote(call['id'], safe='')}", answer)
         with await self._transport.start(request) as exchange:
             await exchange.read()
+
+    def cancel(self) -> None:
+        """From beside the thread or task that reads the events, which must still close it."""
+        self.exchange.hang_up()
+        self._calls.close()
 
     def close(self) -> None:
         self.exchange.close()

@@ -3,7 +3,10 @@
 import asyncio
 import dataclasses
 import functools
+import signal
 import sqlite3
+import subprocess
+import sys
 import threading
 import time
 from typing import Annotated, Literal
@@ -279,6 +282,48 @@ def test_leaving_a_map_cancels_its_runs_with_tools(start_map, gate):
         results.close()
         wait_until(lambda: server.metric("runs_running") == 0)
         assert client.run("print(add(1))", tools=[add]).stdout == "2\n"
+
+
+def test_hundreds_of_jobs_may_end_while_the_caller_holds_a_result(start_map, client):
+    count, answered = 320, threading.Semaphore(0)
+
+    def report():
+        answered.release()
+
+    results = start_map(client, ["report()"] * count, tools=[report], concurrency=count)
+    assert next(results).success
+    assert all(answered.acquire(timeout=PATIENCE) for _ in range(count))
+    assert [each.success for each in results] == [True] * (count - 1)
+
+
+def test_leaving_a_map_cancels_its_async_tools(start_map, client):
+    entered, cancelled = threading.Event(), threading.Event()
+
+    async def linger():
+        entered.set()
+        try:
+            await asyncio.sleep(600)
+        finally:
+            cancelled.set()
+
+    results = start_map(client, ["pass", "linger()"], tools=[linger], timeout=600)
+    assert next(results).success
+    assert entered.wait(PATIENCE)
+    results.close()
+    assert cancelled.wait(PATIENCE)
+
+
+def test_ctrl_c_ends_a_map_whose_tool_is_at_work():
+    script = """
+import cinderbox, os, signal, time
+def linger():
+    os.kill(os.getpid(), signal.SIGINT)
+    time.sleep(600)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+list(cinderbox.Client().map(["linger()"], tools=[linger], timeout=600))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=PATIENCE)
+    assert done.returncode == -signal.SIGINT, done.stderr
 
 
 def test_a_child_process_is_told_to_use_a_thread(client):
