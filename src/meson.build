@@ -6,6 +6,7 @@ libraries = [
   # Headers only: see core/dynlib.h.
   dependency('libcurl', version: '>=7.81').partial_dependency(compile_args: true),
   dependency('yaml-0.1').partial_dependency(compile_args: true),
+  dependency('zlib').partial_dependency(compile_args: true),
 ]
 sources = []
 

@@ -5,18 +5,12 @@
 #include "core/error.h"
 #include "core/memfile.h"
 
-/*
- * Writes in place, to keep a file's mode and links. After a failure, a file that was there has its
- * old content again, and a new one is removed, or left empty if a link leads to it.
- */
-static const char write_script[] = WITH_SYSTEM_TOOLS
-    "case $1 in /*) ;; *) cd || exit;; esac;"
-    "case $1 in ?*/*[!/]) [ -d \"${1%/*}\" ] || mkdir -p -- \"${1%/*}\" || exit;; esac;"
-    "old=; trap '[ -z \"$old\" ] || rm -f \"$old\"' EXIT;"
-    "[ ! -f \"$1\" ] || { old=$(mktemp) && cat <\"$1\" >\"$old\"; } || exit;"
-    "exec >\"$1\" || exit; LC_ALL=C $2 && exit;"
-    "[ -f \"$1\" ] && cat \"${old:-/dev/null}\" >\"$1\" &&"
-    "[ -z \"$old\" ] && [ ! -L \"$1\" ] && rm -f -- \"$1\"; exit 1";
+/* A failure leaves no part of the content. A link stays, and its target is left empty. */
+static const char write_script[] =
+    WITH_SYSTEM_TOOLS "case $1 in /*) ;; *) cd;; esac &&"
+                      "case $1 in ?*/*[!/]) [ -d \"${1%/*}\" ] || mkdir -p -- \"${1%/*}\";; esac &&"
+                      "exec >\"$1\" || exit; cat && exit;"
+                      "[ -f \"$1\" ] && : >\"$1\" && [ ! -L \"$1\" ] && rm -f -- \"$1\"; exit 1";
 
 /* Without a leading "~/": relative paths start in the home directory anyway. */
 static const char *without_tilde(const char *path)
@@ -26,20 +20,10 @@ static const char *without_tilde(const char *path)
     return has_tilde ? path + 1 + strspn(path + 1, "/") : path;
 }
 
-static Job *write_through(const char *filter, const char *path)
-{
-    return translate_command(
-        (const char *[]){ "/bin/sh", "-c", write_script, "sh", without_tilde(path), filter, NULL });
-}
-
 Job *shell_files_write_job(const char *path)
 {
-    return write_through("cat", path);
-}
-
-Job *shell_files_gunzip_job(const char *path)
-{
-    return write_through("gzip -dc", path);
+    return translate_command(
+        (const char *[]){ "/bin/sh", "-c", write_script, "sh", without_tilde(path), NULL });
 }
 
 Result *shell_files_run(Session *session, Job *command, const char *verb, const char *path,
@@ -101,9 +85,25 @@ static gboolean write_by_call(Session *session, const char *path, const Job *com
     return call.fd >= 0 && session_await(session, &call, error);
 }
 
+/* Where `path` leads, if its last part is a link. */
+static char *follow_link(Session *session, const char *path)
+{
+    static const char script[] = WITH_SYSTEM_TOOLS "[ -L \"$1\" ] && readlink -fn -- \"$1\"";
+    g_autoptr(Job) job =
+        translate_command((const char *[]){ "/bin/sh", "-c", script, "sh", path, NULL });
+    g_autoptr(Result) result = shell_files_run(session, job, "follow", path, NULL);
+
+    return result ? g_strdup(result->output[STREAM_STDOUT].text->str) : NULL;
+}
+
+static gboolean is_too_large(const GError *error)
+{
+    return g_error_matches(error, CINDERBOX_ERROR, ERROR_TOO_LARGE);
+}
+
 /*
- * A call writes only regular files. `command` also writes to a link, a FIFO or a device, or says
- * why it cannot.
+ * A call writes only regular files, and keeps an old one if the new does not fit. `command` also
+ * writes to a FIFO or a device, or says why it cannot.
  */
 Result *shell_files_write(Session *session, char **home, const char *path, Job *command,
                           GError **error)
@@ -115,7 +115,14 @@ Result *shell_files_write(Session *session, char **home, const char *path, Job *
         return NULL;
     if (write_by_call(session, absolute, command, &failure))
         return result_new();
-    if (!g_error_matches(failure, CINDERBOX_ERROR, ERROR_TOO_LARGE))
+    g_autofree char *target = is_too_large(failure) ? NULL : follow_link(session, absolute);
+
+    if (target && target[0] == '/') {
+        g_clear_error(&failure);
+        if (write_by_call(session, target, command, &failure))
+            return result_new();
+    }
+    if (!is_too_large(failure))
         return shell_files_run(session, command, "write", path, error);
     g_propagate_error(error, g_steal_pointer(&failure));
     return NULL;

@@ -11,8 +11,6 @@
 
 /* A Job that copies its stdin to `path`, and makes directories as needed. */
 Job *shell_files_write_job(const char *path);
-/* The same for gzip data. It is unpacked in the sandbox, whose limits apply to what comes out. */
-Job *shell_files_gunzip_job(const char *path);
 
 /* Runs a command that `verb` on `path` needs. Returns NULL unless it has succeeded. */
 Result *shell_files_run(Session *session, Job *command, const char *verb, const char *path,

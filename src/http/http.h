@@ -49,7 +49,7 @@ typedef struct {
     gboolean on_fiber;
     /* Optional, for a path that another dialect has too: whether the headers ask for this route. */
     gboolean (*applies)(const Request *request);
-    gboolean takes_gzip; /* a raw body may have that Content-Encoding, which is not undone */
+    gboolean takes_gzip; /* a raw body may have that Content-Encoding, until it is unpacked */
     /* A form may have thousands of parts. They are one after another in the first one's `fd`. */
     gboolean packs_parts;
     /* `decode` takes the Request's `stdin_data`, so its JSON's `stdin` need not be a copy. */
@@ -108,6 +108,8 @@ const char *request_header(const Request *request, const char *name);
 /* The same for a part of a form that is short text. */
 const char *request_field(Request *request, const char *name);
 Upload *request_upload(const Request *request, const char *name);
+/* In a fiber, for a route that `takes_gzip`. What comes out is held to the limits of an upload. */
+gboolean request_unpack_upload(Request *request, GError **error);
 /* Whether the Accept header names `mime_type` itself, and not merely a wildcard. */
 gboolean request_accepts(const Request *request, const char *mime_type);
 

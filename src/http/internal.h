@@ -6,7 +6,7 @@
  *     lifecycle.c     follows each connection and request through the daemon's callbacks
  *     account.c       finds whose it is
  *     routing.c       finds the route, or refuses the request, from its line and headers
- *     body.c          gathers the body, as JSON or files
+ *     body.c          gathers the body, as JSON or files; gunzip.c unpacks one
  *     request.c       is what a handler reads
  *     reply.c         sends its answer; event_stream.c sends one in pieces
  */

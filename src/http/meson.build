@@ -9,6 +9,7 @@ sources += files(
   'event_stream.c',
   'fetch.c',
   'fetch_error.c',
+  'gunzip.c',
   'lifecycle.c',
   'listener.c',
   'long_poll.c',

@@ -4,8 +4,10 @@ import asyncio
 import base64
 import contextlib
 import datetime
+import gzip
 import io
 import json
+import random
 import re
 import struct
 import time
@@ -600,19 +602,66 @@ def test_bash_cells_do_not_depend_on_the_sandboxs_path():
 
 def test_the_limits_of_a_small_server(small_server):
     with pointed_at(small_server), Sandbox.create() as box:
-        for gzip in False, True:
+        for packed in False, True:
             with pytest.raises(e2b.NotEnoughSpaceException):
-                box.files.write("large", bytes(9 << 20), gzip=gzip)
+                box.files.write("large", bytes(9 << 20), gzip=packed)
             assert not box.files.exists("large")
-            box.files.write("kept", "older", gzip=gzip)
+            box.files.write("kept", "older", gzip=packed)
             with pytest.raises(e2b.NotEnoughSpaceException):
-                box.files.write("kept", bytes(9 << 20), gzip=gzip)
+                box.files.write("kept", bytes(9 << 20), gzip=packed)
             assert box.files.read("kept") == "older"
             box.files.remove("kept")
         box.commands.run("touch $(seq 1000)")
         assert len(box.files.list(".")) == 1000
         with pytest.raises(e2b.SandboxException, match="-memory"):
             Sandbox.create(memory_mb=1 << 20)
+
+
+@pytest.mark.parametrize("path", ["file", "link"])
+@pytest.mark.parametrize("packed", [False, True])
+def test_replacing_a_file_needs_no_room_for_both(small_server, path, packed):
+    with pointed_at(small_server), Sandbox.create() as box:
+        box.commands.run("head -c 5M /dev/zero >file; ln -s file link")
+        box.files.write(path, b"x" * (6 << 20), gzip=packed)
+        assert (
+            box.commands.run("tr -d '\\0' <file | wc -c; readlink link").stdout == "6291456\nfile\n"
+        )
+
+
+def test_a_gzip_upload_past_the_memory_limit_costs_no_file_and_no_variable():
+    with serve("--memory", "128M") as server, pointed_at(server), Sandbox.create() as box:
+        box.run_code("x = 42")
+        box.files.write("kept", "older")
+        with pytest.raises(e2b.NotEnoughSpaceException):
+            box.files.write("kept", bytes(130 << 20), gzip=True)
+        assert (box.files.read("kept"), box.run_code("x").text) == ("older", "42")
+
+
+def test_gzip_is_checked_before_a_file_is_touched():
+    whole = gzip.compress(random.Random(1).randbytes(100_000))
+    bodies = {
+        b"": "not gzip",
+        b"plain text": "not gzip",
+        whole[:-1]: "cut short",
+        whole[:-8] + bytes(8): "not gzip",
+        gzip.compress(bytes((1 << 20) + 1)): "--max-upload",
+    }
+    headers = {"Content-Type": "application/octet-stream", "Content-Encoding": "gzip"}
+    with (
+        serve("--max-upload", "1M") as server,
+        pointed_at(server),
+        Sandbox.create() as box,
+        daemon(server, box) as http,
+    ):
+        box.files.write("kept", "older")
+        for body, cause in bodies.items():
+            reply = http.post("/files?path=kept", content=body, headers=headers)
+            assert reply.is_error and cause in reply.text
+            assert box.files.read("kept") == "older"
+        for parts in [b""], [bytes(1 << 20)], [b"two ", b"members"]:
+            body = b"".join(map(gzip.compress, parts))
+            assert http.post("/files?path=kept", content=body, headers=headers).is_success
+            assert box.files.read("kept", format="bytes") == b"".join(parts)
 
 
 # Access

@@ -499,7 +499,7 @@ def test_an_upload_that_does_not_fit_leaves_nothing_behind_a_link(small_box):
     small_box.cmd.exec("ln -s target link")
     with pytest.raises(runloop.BadRequestError):
         small_box.file.upload(path="link", file=bytes(9 << 20))
-    assert small_box.cmd.exec("readlink link; wc -c <target").stdout() == "target\n0\n"
+    assert small_box.cmd.exec("readlink link; ls").stdout() == "target\nlink\n"
 
 
 @pytest.mark.parametrize("path", ["notes", "shortcut", "/mnt/data/notes", "/tmp/notes"])

@@ -6,7 +6,6 @@
 #include "core/error.h"
 #include "core/memfile.h"
 #include "dialects/e2b/e2b.h"
-#include "http/syntax.h"
 
 static char *resolve(const Request *request, E2bSandbox *sandbox, const char *verb,
                      const char *path, GError **error)
@@ -68,13 +67,11 @@ static json_t *store(const Request *request, E2bSandbox *sandbox, const Upload *
 
     if (!path)
         return NULL;
-    gboolean is_packed = header_is(request_header(request, "Content-Encoding"), "gzip");
-    g_autoptr(Job) command = is_packed ? shell_files_gunzip_job(path) : shell_files_write_job(path);
+    g_autoptr(Job) command = shell_files_write_job(path);
 
     command->stdin_fd = upload->fd;
     g_autoptr(Result) result =
-        is_packed ? shell_files_run(sandbox->session, command, "write", path, error)
-                  : shell_files_write(sandbox->session, &sandbox->home, path, command, error);
+        shell_files_write(sandbox->session, &sandbox->home, path, command, error);
 
     return result ? json_pack("{ss ss ss}", "name", strrchr(path, '/') + 1, "path", path, "type",
                               "file")
@@ -107,6 +104,7 @@ void transfer_upload(Request *request)
         return;
     /* Stopping when the client leaves would leave half a file. */
     fiber_shield(TRUE);
+    request_unpack_upload(request, &error);
     for (guint i = 0; i < request->uploads->len && !error; i++) {
         const Upload *upload = request->uploads->pdata[i];
 
