@@ -38,7 +38,7 @@ class Flight:
         self._sent: dict[int, _Sent] = {}  # by descriptor
         self._live: dict[LiveRun, _Sent] = {}
         self._ended: dict[LiveRun, Result | BaseException] = {}
-        self._followers = Tasks()
+        self._followers = Tasks(daemons=True)
         self._ending = threading.Lock()  # An ended run's connection may be someone else's.
         self._notifier, self._notices = socket.socketpair()
         self._notifier.setblocking(False)

@@ -149,10 +149,14 @@ async def invoke(function: Callable[..., Any], arguments: Mapping[str, Any]) -> 
 
 
 class Tasks:
-    """Coroutines that go on beside their caller: in tasks, or for a blocking caller in threads."""
+    """Coroutines that go on beside their caller: in tasks, or for a blocking caller in threads.
 
-    def __init__(self) -> None:
+    With `daemons` each gets a new thread, which is slower than a pool but does not hold up Ctrl-C.
+    """
+
+    def __init__(self, *, daemons: bool = False) -> None:
         self.is_closed = False
+        self._has_daemons = daemons
         self._threads: Any = None
         self._running: set[Any] = set()
 
@@ -178,12 +182,13 @@ class Tasks:
                 import asyncio
 
                 self.adopt(asyncio.create_task(work(item)))
-            elif apart:
-                # A daemon, so that a tool that is still at work does not hold up Ctrl-C.
+            elif not apart:
+                await work(item)
+            elif self._has_daemons:
                 run = contextvars.copy_context().run
                 threading.Thread(target=run, args=(complete, work(item)), daemon=True).start()
             else:
-                await work(item)
+                self.in_thread(lambda: complete(work(item)))
         finally:
             _tasks.reset(token)
 
