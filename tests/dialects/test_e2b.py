@@ -629,10 +629,11 @@ def test_replacing_a_file_needs_no_room_for_both(small_server, path, packed):
 
 
 def test_a_gzip_upload_past_the_memory_limit_costs_no_file_and_no_variable():
-    with serve("--memory", "128M") as server, pointed_at(server), Sandbox.create() as box:
+    limits = "--memory", "128M", "--max-upload", "256M"
+    with serve(*limits) as server, pointed_at(server), Sandbox.create() as box:
         box.run_code("x = 42")
         box.files.write("kept", "older")
-        with pytest.raises(e2b.NotEnoughSpaceException):
+        with pytest.raises(e2b.NotEnoughSpaceException, match="--memory"):
             box.files.write("kept", bytes(130 << 20), gzip=True)
         assert (box.files.read("kept"), box.run_code("x").text) == ("older", "42")
 
