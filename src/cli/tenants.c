@@ -87,6 +87,15 @@ static gboolean prove_newcomers(Tenants *self, GError **error)
     return TRUE;
 }
 
+static char *reason_to_stop(const Tenants *self, const Member *member, const Section *newer)
+{
+    if (!newer)
+        return g_strdup("its section is gone");
+    const char *changed = section_needs_restart(self->file, member->section, newer);
+
+    return changed ? g_strconcat(changed, " has changed", NULL) : g_strdup("its launcher is gone");
+}
+
 /*
  * Changes every token before the loop runs again, so that no request meets some of the old ones and
  * some of the new. Returns the members that have to go.
@@ -98,8 +107,6 @@ static GPtrArray *update_members(Tenants *self)
     for (guint i = self->members->len; i-- > 0;) {
         Member *member = self->members->pdata[i];
         const Section *newer = section_named(self->sections, member->section->settings.tenant);
-        const char *changed =
-            newer ? section_needs_restart(self->file, member->section, newer) : NULL;
         gboolean stays = newer && !member_named(self->newcomers, newer->settings.tenant);
         LOG_AS(member->section->settings.tenant);
 
@@ -108,11 +115,9 @@ static GPtrArray *update_members(Tenants *self)
         tenant_update(member->tenant, newer ? newer->token : NULL);
         if (stays)
             continue;
-        log_event(LOG_WARNING, NULL, "tenant_stopped", "%s%s, so its %u sessions are closed",
-                  changed
-                      ?: newer ? "its launcher"
-                               : "its section",
-                  changed ? " has changed" : " is gone",
+        g_autofree char *reason = reason_to_stop(self, member, newer);
+
+        log_event(LOG_WARNING, NULL, "tenant_stopped", "%s, so its %u sessions are closed", reason,
                   sessions_count(member->tenant->context.sessions));
         account_stop(member->tenant->account);
         g_ptr_array_remove(self->contexts, &member->tenant->context);

@@ -56,17 +56,20 @@ static gboolean save_as(Saving *saving, const char *path, GBytes *data, gboolean
 {
     const char *name;
     auto_fd int parent = path_open_parent(saving->folder_fd, path, true, &name);
-    auto_fd int fd = parent < 0 ? -1 : path_open_beneath(parent, name, O_WRONLY | O_CREAT | O_EXCL);
 
-    if (fd < 0 && errno == EEXIST && overwrite) {
+    if (parent < 0)
+        return FALSE;
+    auto_fd int fd = path_open_beneath(parent, name, O_WRONLY | O_CREAT | O_EXCL);
+    gboolean is_new = fd >= 0;
+
+    if (!is_new && errno == EEXIST && overwrite)
         fd = path_open_beneath(parent, name, O_WRONLY);
-        return fd >= 0 && replace_content(fd, data);
-    }
-    if (fd < 0 || replace_content(fd, data))
-        return fd >= 0;
+    if (fd >= 0 && replace_content(fd, data))
+        return TRUE;
     int why = errno;
 
-    unlinkat(parent, name, 0);
+    if (is_new)
+        unlinkat(parent, name, 0);
     errno = why;
     return FALSE;
 }
